@@ -1,0 +1,1 @@
+"""Hyperbolic image classifiers and exact hyperbolic geometry in JAX."""
