@@ -1,0 +1,149 @@
+"""Every use of `pmap`, of replication and of several hosts.
+
+A *sharded* array has one leading row for each of this host's devices. A *replicated* array is a
+sharded one whose rows are equal.
+"""
+
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+from tqdm.auto import tqdm
+
+from hyperjax.errors import UserError
+
+AXIS = "devices"
+
+T = TypeVar("T")
+
+
+def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
+    """Join the other hosts: at `coordinator`, or wherever Cloud TPU or Slurm says they are."""
+    # The training loop agrees on a stop by itself, for Ctrl-C as well as SIGTERM.
+    jax.config.update("jax_enable_preemption_service", False)
+    if coordinator is None:
+        jax.distributed.initialize()
+        return
+    # JAX would listen on every interface, which processes on one machine do not need.
+    is_loopback = coordinator.startswith(("localhost:", "127.", "[::1]:"))
+    jax.distributed.initialize(
+        coordinator,
+        num_processes,
+        process_id,
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=coordinator if is_loopback else None,
+    )
+
+
+def is_leader() -> bool:
+    """Whether this is the one host that writes and prints."""
+    return jax.process_index() == 0
+
+
+def on_accelerator() -> bool:
+    return jax.default_backend() != "cpu"
+
+
+def from_every_host(value: Any) -> list[Any]:
+    """Each host's JSON-able `value`, the leader's first. It waits for all of them."""
+    text = np.frombuffer(json.dumps(value).encode(), np.uint8)
+    if jax.process_count() == 1:
+        return [json.loads(text.tobytes())]
+    longest = multihost_utils.process_allgather(np.int32(text.size)).max()
+    padded = np.pad(text, (0, longest - text.size), constant_values=ord(" "))
+    return [json.loads(row.tobytes()) for row in multihost_utils.process_allgather(padded)]
+
+
+def together(action: Callable[[], T]) -> T:
+    """Run `action` on every host. If it is refused on one, all raise, so that none waits for ever."""
+    try:
+        result = action()
+    except UserError as error:
+        from_every_host(str(error))
+        raise
+    for host, refusal in enumerate(from_every_host(None)):
+        if refusal is not None:
+            raise UserError(f"on host {host}: {refusal}")
+    return result
+
+
+def per_device(function: Callable[..., T], donate: tuple[int, ...] = ()) -> Callable[..., T]:
+    """Compile `function` to run on each device's row of sharded arguments."""
+    return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
+
+
+def compile_with(function: Callable[..., T]) -> Callable[..., T]:
+    """`per_device`, with the arrays bound in a `jax.tree_util.Partial` replicated once.
+
+    As arguments they stay out of the compiled program, which is then smaller and can be cached.
+    """
+    bound = replicate(jax.tree_util.Partial(function))
+    return functools.partial(per_device(lambda function, *args: function(*args)), bound)
+
+
+def put(sharded: PyTree) -> PyTree:
+    """Start to copy each row to its device."""
+    mesh = Mesh(np.array(jax.local_devices()), (AXIS,))
+    return jax.device_put(sharded, NamedSharding(mesh, PartitionSpec(AXIS)))
+
+
+def replicate(tree: PyTree) -> PyTree:
+    count = jax.local_device_count()
+    return put(jax.tree.map(lambda x: np.broadcast_to(np.asarray(x), (count, *np.shape(x))), tree))
+
+
+def unreplicate(tree: PyTree) -> PyTree:
+    """One replica, in NumPy arrays that stay valid when the device's buffers are donated."""
+    first = jax.device_get(jax.tree.map(lambda x: x.addressable_data(0), tree))
+    return jax.tree.map(lambda x: np.array(x[0]), first)
+
+
+def shard(tree: PyTree) -> PyTree:
+    """Deal this host's examples out to its devices, in order."""
+    count = jax.local_device_count()
+    return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), tree)
+
+
+def map_batches(
+    function: Callable[[PyTree], PyTree],
+    inputs: PyTree,
+    batch_size: int,
+    description: str | None = None,
+) -> PyTree:
+    """Apply `function`, from a sharded batch to sharded results, to every row of `inputs` once.
+
+    A leaf of `inputs` needs only a length and indexing by an integer array, so it may decode
+    images on demand. Each host reads its share of a batch, and all get the whole result.
+    `batch_size` is global, and is rounded up to a multiple of the number of devices.
+    """
+    count = len(jax.tree.leaves(inputs)[0])
+    batch_size = -(-min(batch_size, count) // jax.device_count()) * jax.device_count()
+    share = np.arange(batch_size).reshape(jax.process_count(), -1)[jax.process_index()]
+    results: list[PyTree] = []
+    with progress_bar(description, total=count, unit="image", leave=False) as bar:
+        for start in range(0, count, batch_size):
+            rows = np.minimum(start + share, count - 1)  # padding repeats the last row
+            results.append(function(shard(jax.tree.map(lambda x, rows=rows: x[rows], inputs))))
+            if start:  # one batch behind, so that the devices always have work
+                results[-2] = _collect(results[-2])
+                bar.update(batch_size)
+        results[-1] = _collect(results[-1])
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def progress_bar(description: str | None, **options: Any) -> tqdm:
+    """A bar that only the leader shows, and only if it has a description."""
+    return tqdm(desc=description, disable=description is None or not is_leader(), **options)
+
+
+def _collect(sharded: PyTree) -> PyTree:
+    local = jax.tree.map(np.concatenate, jax.device_get(sharded))
+    if jax.process_count() == 1:
+        return local
+    return multihost_utils.process_allgather(local, tiled=True)
