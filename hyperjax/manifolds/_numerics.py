@@ -1,0 +1,123 @@
+"""Building blocks that keep their digits, and their derivatives, where the plain forms do not.
+
+Reductions here keep the last axis, with length 1, so that they broadcast against vectors.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+
+def dot(x: Array, y: Array) -> Array:
+    return jnp.sum(x * y, axis=-1, keepdims=True)
+
+
+def square(x: Array) -> Array:
+    return dot(x, x)
+
+
+def matmul(x: Array, y: Array) -> Array:
+    """x yᵀ in full precision: the default is TF32 on a GPU and bfloat16 on a TPU."""
+    return jnp.einsum("...nd,...md->...nm", x, y, precision=lax.Precision.HIGHEST)
+
+
+def safe_sqrt(z: Array) -> Array:
+    """√z, with derivative 0 at 0."""
+    return jnp.where(z == 0, 0, jnp.sqrt(jnp.where(z == 0, 1, z)))
+
+
+def length(v: Array) -> Array:
+    """|v|, even where |v|² would overflow or underflow. Its gradient at 0 is 0."""
+    scale = _magnitude(v)
+    return scale * safe_sqrt(square(v / scale))
+
+
+def direction(v: Array) -> Array:
+    """v / |v|, and 0 for 0."""
+    v = v / _magnitude(v)
+    squared = square(v)
+    return jnp.where(squared == 0, 0, v / jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
+
+def _magnitude(v: Array) -> Array:
+    largest = jnp.max(jnp.abs(lax.stop_gradient(v)), axis=-1, keepdims=True)
+    bound = float(jnp.finfo(v.dtype).tiny) ** 0.75
+    return jnp.where(largest == 0, 1, jnp.clip(largest, bound, 1 / bound))
+
+
+def shorten(v: Array, limit: float, c: Array) -> tuple[Array, Array]:
+    """`v` cut to √c|v| <= limit, and the length that was cut off."""
+    size = length(v)
+    long = jnp.sqrt(c) * size > limit
+    radius = limit / jnp.sqrt(jnp.where(long, c, 1))
+    return jnp.where(long, radius * direction(v), v), jnp.where(long, size - radius, 0)
+
+
+def _of_square(f: Callable[[Array], Array], series: Sequence[float]) -> Callable[[Array], Array]:
+    """f(t) as a function of z = t². The Taylor series gives the true derivatives at 0."""
+
+    def function(z: Array) -> Array:
+        small = z < float(jnp.finfo(z.dtype).eps) ** (1 / len(series))
+        near, total = jnp.where(small, z, 0), jnp.zeros_like(z)
+        for coefficient in reversed(series):
+            total = total * near + coefficient
+        return jnp.where(small, total, f(jnp.sqrt(jnp.where(small, 1, z))))
+
+    return function
+
+
+cosh_sqrt = _of_square(jnp.cosh, [1 / math.factorial(2 * n) for n in range(8)])
+sinhc_sqrt = _of_square(
+    lambda t: jnp.sinh(t) / t, [1 / math.factorial(2 * n + 1) for n in range(8)]
+)
+asinhc_sqrt = _of_square(
+    lambda t: jnp.arcsinh(t) / t,
+    [math.comb(2 * n, n) / (-4) ** n / (2 * n + 1) for n in range(8)],
+)
+tanhc_sqrt = _of_square(
+    lambda t: jnp.tanh(t) / t,
+    [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075],
+)
+
+
+def asinh(w: Array, c: Array) -> Array:
+    """asinh(√c w) / √c, which is w at c = 0."""
+    return w * asinhc_sqrt(c * w * w)
+
+
+def gap(x: Array, c: Array) -> Array:
+    """g(x) = 1 - c|x|², to nearly every digit up to the boundary, and NaN from there on."""
+    g = signed_gap(x, c)
+    return g * jnp.where(g > 0, 1, jnp.nan)  # As a product, it makes gradients NaN too.
+
+
+@jax.custom_jvp
+def signed_gap(x: Array, c: Array) -> Array:
+    """1 - c|x|², with the leading half of the digits cancelled in exact arithmetic."""
+    info = jnp.finfo(x.dtype)
+    bits = (info.nmant - 1) // 2
+
+    def halves(z: Array) -> tuple[Array, Array]:
+        high = lax.reduce_precision(z, info.nexp, bits)
+        return high, z - high
+
+    # On a power-of-two grid this coarse, the squares and all their partial sums are exact.
+    steps = jnp.ldexp(jnp.ones_like(c), bits + (jnp.frexp(c)[1] + 1) // 2)
+    coarse = jnp.round(x * steps) / steps
+    (c1, c2), (s1, s2) = halves(c), halves(square(coarse))
+    return 1 - c1 * s1 - c1 * s2 - c2 * s1 - c2 * s2 - c * dot(x - coarse, x + coarse)
+
+
+signed_gap.defjvps(lambda dx, _, x, c: -2 * c * dot(x, dx), lambda dc, _, x, c: -dc * square(x))
+
+
+def round_inside(x: Array, c: Array, dtype: DTypeLike) -> Array:
+    """Round a point of the closed ball to `dtype`, a few ulps clear of the boundary."""
+    margin = float(jnp.finfo(dtype).eps) + 3 * float(jnp.finfo(x.dtype).eps)
+    g = signed_gap(lax.stop_gradient(x), lax.stop_gradient(c))
+    return (x * jnp.where(g < margin, (1 - margin) / jnp.sqrt(1 - g), 1)).astype(dtype)

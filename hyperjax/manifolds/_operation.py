@@ -1,0 +1,85 @@
+"""The contract that every public operation keeps: shapes, dtypes and the sign of c."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ParamSpec, get_args
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, jaxtyped
+
+from hyperjax.manifolds._numerics import round_inside
+
+P = ParamSpec("P")
+
+Vector = Float[Array, "*#batch d"]
+Scalar = Float[Array, "*#batch"]
+Constant = Float[Array, ""] | float
+
+
+def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callable[P, Array]:
+    """Compile `function`, and hold its arguments to the shapes in its annotations.
+
+    It receives arrays of one floating type, float32 at least, and its result is rounded to the
+    type of the caller's arrays. With `in_ball`, that rounding never leaves the ball.
+    """
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def compute(**arguments: Array) -> Array:
+        dtype = _common_dtype(arguments)
+        working = jnp.float32 if jnp.finfo(dtype).bits < 32 else dtype
+        arguments = {name: value.astype(working) for name, value in arguments.items()}
+        _check_shapes(function, arguments)
+        if "c" in arguments:  # A traced c cannot raise.
+            arguments["c"] = jnp.where(arguments["c"] < 0, jnp.nan, arguments["c"])
+        with jax.numpy_rank_promotion("allow"):
+            result = function(**arguments)  # type: ignore[call-arg, arg-type]
+        return round_inside(result, arguments["c"], dtype) if in_ball else result.astype(dtype)
+
+    compiled = jax.jit(compute)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Array:
+        arguments = signature.bind(*args, **kwargs).arguments
+        check_curvature(arguments.get("c", 0.0))
+        return compiled(**{k: jnp.asarray(v) for k, v in arguments.items() if v is not None})
+
+    return call
+
+
+def ball_operation(function: Callable[P, Array]) -> Callable[P, Array]:
+    """An `operation` whose result is a point with c|x|² < 1."""
+    return operation(function, in_ball=True)
+
+
+def check_curvature(c: Any) -> None:
+    """Raise ValueError unless `c` is one number that is traced, or finite and not negative."""
+    if jnp.ndim(c) != 0:
+        raise ValueError(f"c must be a scalar, got shape {jnp.shape(c)}; use jax.vmap for many")
+    if not isinstance(c, jax.core.Tracer) and not 0 <= float(c) < float("inf"):
+        raise ValueError(f"c must be finite and at least 0 (the curvature is -c), got {c}")
+
+
+def _common_dtype(arguments: dict[str, Array]) -> DTypeLike:
+    """Scalars such as c follow the points, and integers become the default float."""
+    dtype = jnp.result_type(float, *(value.dtype for value in arguments.values() if value.ndim))
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise TypeError(f"expected real arrays, got {dtype}")
+    return dtype
+
+
+def _check_shapes(function: Callable[..., Array], arguments: dict[str, Array]) -> None:
+    annotations = {name: function.__annotations__[name] for name in arguments}
+    expected = {name: (get_args(hint) or [hint])[0] for name, hint in annotations.items()}
+    with jaxtyped("context"):
+        fits = all(isinstance(value, expected[name]) for name, value in arguments.items())
+    if not fits:
+        shapes = ", ".join(
+            f"{name} is {arguments[name].shape} for ({hint.dim_str.replace('*#batch', '...')})"
+            for name, hint in expected.items()
+            if name != "c"
+        )
+        raise ValueError(f"{function.__name__}: the shapes do not fit: {shapes}")

@@ -1,0 +1,58 @@
+"""The Poincaré ball c|x|² < 1, of curvature -c. Points lie on the last axis."""
+
+from hyperjax.manifolds.poincare.ball import (
+    check,
+    clip,
+    conformal_factor,
+    contains,
+    egrad_to_rgrad,
+    inner,
+    norm,
+    project,
+    riemannian_gradient,
+    riemannian_gradient_from_tangent,
+)
+from hyperjax.manifolds.poincare.hyperplanes import mlr_logits, mlr_logits_from_tangent
+from hyperjax.manifolds.poincare.maps import (
+    dist,
+    dist0,
+    expmap,
+    expmap0,
+    geodesic,
+    gyration,
+    logmap,
+    logmap0,
+    mobius_add,
+    mobius_matvec,
+    mobius_scalar_mul,
+    sqdist,
+    transport,
+)
+
+__all__ = [
+    "check",
+    "clip",
+    "conformal_factor",
+    "contains",
+    "dist",
+    "dist0",
+    "egrad_to_rgrad",
+    "expmap",
+    "expmap0",
+    "geodesic",
+    "gyration",
+    "inner",
+    "logmap",
+    "logmap0",
+    "mlr_logits",
+    "mlr_logits_from_tangent",
+    "mobius_add",
+    "mobius_matvec",
+    "mobius_scalar_mul",
+    "norm",
+    "project",
+    "riemannian_gradient",
+    "riemannian_gradient_from_tangent",
+    "sqdist",
+    "transport",
+]

@@ -1,0 +1,101 @@
+"""The ball itself: staying inside it, and its metric."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from hyperjax.manifolds._numerics import direction, dot, gap, length, shorten, signed_gap
+from hyperjax.manifolds._operation import Constant, Scalar, Vector, ball_operation, operation
+
+
+@operation
+def clip(v: Vector, r: Scalar | float) -> Vector:
+    """Shorten `v` to Euclidean norm at most `r`: min(1, r / |v|) v.
+
+    Its image under `expmap0` then lies within hyperbolic distance 2r of the origin.
+
+    >>> clip(jnp.array([3.0, 4.0]), 1.0)
+    Array([0.6, 0.8], dtype=float32)
+    """
+    r = jnp.where(r < 0, jnp.nan, r)[..., None]
+    short = length(v) <= r
+    return jnp.where(short, v, jnp.where(short, 0, r) * direction(v))
+
+
+@ball_operation
+def project(x: Vector, c: Constant) -> Vector:
+    """Move points on or outside the boundary to a few ulps inside it, and leave the others."""
+    return shorten(x, 1.0, jnp.asarray(c))[0]
+
+
+@operation
+def _signed_gap(x: Vector, c: Constant) -> Scalar:
+    return signed_gap(x, c)[..., 0]
+
+
+def contains(x: Vector, c: Constant) -> Array:
+    """Whether each point lies strictly inside the ball. Unlike `check`, it works under `jit`."""
+    return _signed_gap(x, c) > 0
+
+
+def check(x: Vector, c: Constant) -> None:
+    """Raise ValueError if a point is not strictly inside the ball.
+
+    >>> check(jnp.array([1.2, 0.0]), 1.0)
+    Traceback (most recent call last):
+    ValueError: the point has norm 1.2, but the ball for c = 1 has radius 1
+    """
+    outside = np.argwhere(~np.asarray(contains(x, c)))
+    if len(outside):
+        index = outside[0].tolist()
+        size = np.linalg.norm(np.asarray(x, np.float64)[tuple(index)])
+        radius = float(c) ** -0.5 if c else np.inf
+        which = f"point {index} (the first of {len(outside)} outside)" if index else "the point"
+        raise ValueError(
+            f"{which} has norm {size:.7g}, but the ball for c = {c:.7g} has radius {radius:.7g}"
+        )
+
+
+@operation
+def conformal_factor(x: Vector, c: Constant) -> Scalar:
+    """λ(x) = 2 / (1 - c|x|²), the ratio of hyperbolic to Euclidean length at `x`."""
+    return 2 / gap(x, c)[..., 0]
+
+
+@operation
+def inner(x: Vector, u: Vector, v: Vector, c: Constant) -> Scalar:
+    """The inner product λ(x)²⟨u, v⟩ of two tangent vectors at `x`."""
+    return conformal_factor(x, c) ** 2 * dot(u, v)[..., 0]
+
+
+@operation
+def norm(x: Vector, v: Vector, c: Constant) -> Scalar:
+    """The length λ(x)|v| of a tangent vector at `x`."""
+    return conformal_factor(x, c) * length(v)[..., 0]
+
+
+@operation
+def egrad_to_rgrad(x: Vector, gradient: Vector, c: Constant) -> Vector:
+    """Turn the Euclidean gradient at `x` into the Riemannian one: gradient / λ(x)²."""
+    return gradient * gap(x, c) ** 2 / 4
+
+
+@operation
+def riemannian_gradient(x: Vector, c: Constant) -> Vector:
+    """Return `x`, and divide the gradient that flows back through it by λ(x)².
+
+    This is Eq. 8 of Guo et al. (2022). It is a training device, and not a true derivative.
+    """
+    return _scale_gradient(x, gap(x, c) ** 2 / 4)
+
+
+@operation
+def riemannian_gradient_from_tangent(v: Vector, c: Constant) -> Vector:
+    """Return `v`, with the effect on its gradient of `riemannian_gradient` on expmap0(v)."""
+    return _scale_gradient(v, jnp.cosh(jnp.sqrt(c) * length(v)) ** -4 / 4)
+
+
+def _scale_gradient(x: Array, factor: Array) -> Array:
+    fixed = lax.stop_gradient(x)
+    return fixed + lax.stop_gradient(factor) * (x - fixed)

@@ -1,0 +1,6 @@
+"""Optax optimisers for pytrees in which some parameters lie on the Poincaré ball."""
+
+from hyperjax.optim.on_ball import OnBall
+from hyperjax.optim.riemannian import riemannian_adam, riemannian_sgd
+
+__all__ = ["OnBall", "riemannian_adam", "riemannian_sgd"]
