@@ -1,0 +1,97 @@
+"""How often a classifier is right, and how well it knows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from hyperjax.errors import UserError
+
+CALIBRATION_BINS = 15
+
+
+def probabilities(logits: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:
+    """The softmax of `logits`, in float64."""
+    weights = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def check_predictions(
+    logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n"]
+) -> None:
+    """Refuse logits and labels from which any figure would be wrong."""
+    if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
+        raise UserError(
+            "Expected logits of shape (images, classes) and labels of shape (images,) for at "
+            f"least one image, not {logits.shape} and {labels.shape}."
+        )
+    if labels.min() < 0 or labels.max() >= logits.shape[1]:
+        raise UserError(
+            f"The labels run from {labels.min()} to {labels.max()}, "
+            f"but the model has {logits.shape[1]} classes."
+        )
+    if count := np.sum(~np.isfinite(logits).all(-1)):
+        raise UserError(f"The logits of {count} of {len(labels)} images are not finite.")
+
+
+def evaluate_accuracy(
+    logits: Float[np.ndarray, "n classes"],
+    labels: Int[np.ndarray, " n"],
+    class_names: Sequence[str] | None = None,
+    superclasses: Sequence[Any] | None = None,
+) -> dict[str, Any]:
+    """Top-1, top-5 and per-class accuracy, and the expected calibration error.
+
+    With `superclasses`, one for each class, also the share of mistakes that stay inside the
+    true superclass. A figure that does not apply, such as top-5 of three classes, is None.
+
+    >>> evaluate_accuracy(np.array([[2.0, 0.0], [1.0, 0.0]]), np.array([0, 1]))["top1"]
+    0.5
+    """
+    logits, labels = np.asarray(logits), np.asarray(labels)
+    check_predictions(logits, labels)
+    classes = logits.shape[1]
+    ranking = np.argsort(-logits, kind="stable")[:, :5]
+    correct = ranking[:, 0] == labels
+    counts = np.bincount(labels, minlength=classes)
+    hits = np.bincount(labels, correct, minlength=classes)
+    names = map(str, range(classes)) if class_names is None else class_names
+    return {
+        "count": len(labels),
+        "top1": float(correct.mean()),
+        "top5": float((ranking == labels[:, None]).any(-1).mean()) if classes > 5 else None,
+        **_calibration(probabilities(logits).max(-1), correct),
+        **_hierarchy(labels[~correct], ranking[~correct, 0], superclasses),
+        "per_class": [
+            {"name": name, "count": int(count), "accuracy": float(hit / count) if count else None}
+            for name, count, hit in zip(names, counts, hits, strict=True)
+        ],
+    }
+
+
+def _calibration(confidence: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
+    bin_of = np.ceil(confidence * CALIBRATION_BINS)
+    bins = [
+        {
+            "count": int(inside.sum()),
+            "confidence": float(confidence[inside].mean()),
+            "accuracy": float(correct[inside].mean()),
+        }
+        for inside in bin_of == np.unique(bin_of)[:, None]
+    ]
+    gap = sum(b["count"] * abs(b["accuracy"] - b["confidence"]) for b in bins)
+    return {"calibration_error": gap / len(correct), "calibration_bins": bins}
+
+
+def _hierarchy(
+    truth: np.ndarray, mistakes: np.ndarray, superclasses: Sequence[Any] | None
+) -> dict[str, float | None]:
+    if superclasses is None or not len(mistakes):
+        return {"mistakes_in_superclass": None, "mistakes_in_superclass_by_chance": None}
+    _, family, sizes = np.unique(superclasses, return_inverse=True, return_counts=True)
+    siblings = sizes[family[truth]] - 1
+    return {
+        "mistakes_in_superclass": float(np.mean(family[truth] == family[mistakes])),
+        "mistakes_in_superclass_by_chance": float(siblings.mean() / (len(family) - 1)),
+    }

@@ -1,0 +1,106 @@
+"""Out-of-distribution detection, by the protocol of Liu et al. (2020) that the paper follows."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float, Int, UInt8
+
+from hyperjax.errors import UserError
+from hyperjax.evaluation.tables import mean_and_spread
+
+DRAWS = 10
+INLIERS_PER_OUTLIER = 5
+
+Scores = Mapping[str, Float[np.ndarray, " n"]]
+
+
+def ood_scores(
+    logits: Float[np.ndarray, "n classes"], features: Float[np.ndarray, "n d"] | None = None
+) -> Scores:
+    """Softmax, energy and feature-norm scores. Higher means more like the training data.
+
+    The softmax score is the log-odds of the top class. It orders images as their top probability
+    does, but does not round to a tie when that is near 1. Pass `features` from before clipping:
+    after it, most norms tie.
+    """
+    ordered = np.sort(np.asarray(logits, np.float64))
+    top, rest = ordered[:, -1], np.logaddexp.reduce(ordered[:, :-1], axis=-1)
+    scores = {"softmax": top - rest, "energy": np.logaddexp(top, rest)}
+    if features is not None:
+        scores["feature_norm"] = np.linalg.norm(np.asarray(features, np.float64), axis=-1)
+    return scores
+
+
+def detection_metrics(
+    inliers: Float[np.ndarray, " n"], outliers: Float[np.ndarray, " m"]
+) -> dict[str, float]:
+    """FPR95, AUROC and AUPR of two sets of scores, with in-distribution as the positive class.
+
+    `fpr95` is the share of outliers accepted when 95% of inliers are. `fpr95_outliers_positive`
+    is OpenOOD's figure of the same name: the share of inliers rejected when 95% of outliers are.
+
+    >>> metrics = detection_metrics(np.arange(1, 21), np.array([-1, 0, 0.5, 10.5]))
+    >>> metrics["fpr95"], metrics["fpr95_outliers_positive"]
+    (0.25, 0.5)
+    """
+    from sklearn import metrics
+
+    scores = np.concatenate([inliers, outliers]).astype(np.float64)
+    if not (len(inliers) and len(outliers) and np.isfinite(scores).all()):
+        raise UserError("Detection needs at least one inlier and one outlier, and finite scores.")
+    is_inlier = np.arange(len(scores)) < len(inliers)
+
+    def fpr95(positive: np.ndarray, scores: np.ndarray) -> float:
+        fpr, tpr, _ = metrics.roc_curve(positive, scores, drop_intermediate=False)
+        return float(fpr[np.searchsorted(tpr, 0.95)])
+
+    return {
+        "fpr95": fpr95(is_inlier, scores),
+        "auroc": float(metrics.roc_auc_score(is_inlier, scores)),
+        "aupr": float(metrics.average_precision_score(is_inlier, scores)),
+        "fpr95_outliers_positive": fpr95(~is_inlier, -scores),
+    }
+
+
+def draw_outliers(inliers: int, available: int, seed: int = 0) -> Int[np.ndarray, "draws m"]:
+    """Ten draws of a fifth as many outliers as inliers, or all of them once if no more exist."""
+    count = max(1, inliers // INLIERS_PER_OUTLIER)
+    if available <= count:
+        return np.arange(available)[None]
+    rng = np.random.default_rng(seed)
+    return np.stack([rng.choice(available, count, replace=False) for _ in range(DRAWS)])
+
+
+def evaluate_ood(
+    inliers: Scores,
+    score_outliers: Callable[[Int[np.ndarray, " m"]], Scores],
+    available: int,
+    *,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Every metric of every score, as mean and standard deviation over the draws.
+
+    `score_outliers` takes indices below `available`. It is called once, with only the images
+    that were drawn, so a large set of outliers costs no more than a small one.
+    """
+    count = len(next(iter(inliers.values())))
+    draws = draw_outliers(count, available, seed)
+    drawn = np.unique(draws)
+    outliers = score_outliers(drawn)
+    scores = {}
+    for name, inlier_scores in inliers.items():
+        rows = outliers[name][np.searchsorted(drawn, draws)]
+        results = [detection_metrics(inlier_scores, row) for row in rows]
+        scores[name] = {key: mean_and_spread([r[key] for r in results]) for key in results[0]}
+    return {"inliers": count, "outliers": draws.shape[1], "draws": len(draws), "scores": scores}
+
+
+def noise_images(shape: tuple[int, ...], seed: int = 0) -> dict[str, UInt8[np.ndarray, "n h w c"]]:
+    """Outliers that need no download (Hendrycks and Gimpel, 2017). Real ones are harder."""
+    rng = np.random.default_rng(seed)
+    gaussian = 127.5 + 127.5 * rng.standard_normal(shape, np.float32)
+    return {
+        "uniform noise": rng.integers(0, 256, shape, np.uint8),
+        "Gaussian noise": gaussian.clip(0, 255).astype(np.uint8),
+    }
