@@ -1,0 +1,53 @@
+"""Batches for classification."""
+
+import itertools
+from collections.abc import Generator
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray, PyTree
+
+from hyperjax.data.augmentation import Augmentation
+from hyperjax.data.dataset import Split
+from hyperjax.data.decoding import fits_on_device
+from hyperjax.data.feed import Batch, Feed, keep_on_device, stored_shape
+from hyperjax.data.order import examples_at, host_positions
+from hyperjax.data.streaming import streamed_feed
+from hyperjax.errors import UserError
+
+
+def batch_feed(
+    split: Split,
+    augmentation: Augmentation,
+    *,
+    batch_size: int,
+    seed: int,
+    workers: int | None = None,
+) -> Feed:
+    """Endless shuffled batches, in which every example comes once an epoch.
+
+    Up to 2 GiB of images stay on the device. More are streamed from `workers` processes on each
+    host: None is one for each core but one, up to 32, and 0 decodes in this process.
+    """
+    if batch_size < 1 or batch_size % jax.device_count():
+        raise UserError(
+            f"train.batch_size must be a positive multiple of the {jax.device_count()} devices, "
+            f"not {batch_size}."
+        )
+    if workers is not None and workers < 0:
+        raise UserError(f"data.workers must be 0 or more, not {workers}.")
+    count, stored = len(split.labels), stored_shape(split, augmentation)
+    if not fits_on_device(count, stored):
+        return streamed_feed(split, augmentation, batch_size, seed, workers)
+    resident, select = keep_on_device(split, augmentation, stored)
+    positions = host_positions(batch_size)
+
+    def inputs(first_step: int) -> Generator[PyTree, None, None]:
+        for step in itertools.count(first_step):
+            yield examples_at(np.int64(step) * batch_size + positions, count, seed), positions
+
+    def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
+        indices, positions = inputs
+        return select(resident, indices, positions, key)
+
+    return Feed(resident, inputs, batch)

@@ -1,0 +1,143 @@
+"""From stored pictures to arrays: all at once if they fit on a device, otherwise on demand."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import PIL
+from jaxtyping import Float, Int, UInt8
+from tqdm import tqdm
+
+from hyperjax.data.pictures import ArrayPictures, Pictures, digest
+from hyperjax.data.store import cached
+from hyperjax.data.views import View
+from hyperjax.errors import UserError
+
+RESIDENT_BYTES = 2**31
+CACHE_VERSION = 1  # Raise it when the same file and view would give other pixels.
+
+T = TypeVar("T")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def resident_pixels(count: int, channels: int) -> int:
+    """The most pixels that each of `count` images may have, if all are to stay on a device."""
+    return RESIDENT_BYTES // (count * channels)
+
+
+def fits_on_device(count: int, shape: tuple[int, ...]) -> bool:
+    return shape[0] * shape[1] <= resident_pixels(count, shape[2])
+
+
+def _in_threads(work: Callable[[int], None], count: int, title: str | None = None) -> None:
+    """Call `work` on every index, and report all damaged images at once rather than the first."""
+    threads = min(available_cores(), 16)
+    size = min(math.ceil(count / threads), 64) or 1
+    chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+    def attempt(chunk: range) -> Iterator[str]:
+        for index in chunk:
+            try:
+                work(index)
+            except UserError as error:
+                yield str(error)
+
+    problems: list[str] = []
+    with (
+        ThreadPoolExecutor(threads) as pool,
+        tqdm(total=count, desc=title, delay=2, leave=False, disable=None if title else True) as bar,
+    ):
+        for chunk, found in zip(chunks, pool.map(list, map(attempt, chunks)), strict=True):
+            problems += found
+            bar.update(len(chunk))
+    if problems:
+        more = [f"... and {len(problems) - 20} more."] if len(problems) > 20 else []
+        raise UserError("\n".join(problems[:20] + more))
+
+
+def _decode(pictures: Pictures, view: View, title: str | None = None) -> tuple[np.ndarray, ...]:
+    images = np.empty((len(pictures), *view.shape), np.uint8)
+    aspects = np.empty(len(pictures), np.float32)
+
+    def work(index: int) -> None:
+        image = pictures.read(index, view.at_least)
+        images[index], aspects[index] = view(image), image.width / image.height
+
+    _in_threads(work, len(pictures), title)
+    return images, aspects
+
+
+def decode_all(
+    pictures: Pictures, view: View
+) -> tuple[UInt8[np.ndarray, "n h w c"], Float[np.ndarray, " n"]]:
+    """Every picture through `view`, and its original width over height. Cached on disk."""
+    height, width, _ = view.shape
+    if _is_unchanged(pictures, view):
+        assert isinstance(pictures, ArrayPictures)
+        return pictures.array, np.full(len(pictures), width / height, np.float32)
+    if pictures.state is None:
+        images, aspects = _decode(pictures, view, "Resizing images")
+    else:
+        key = digest(CACHE_VERSION, PIL.__version__, pictures.state, view)
+        images, aspects = cached(key, lambda: _decode(pictures, view, "Decoding images"))
+    return images, aspects
+
+
+def _is_unchanged(pictures: Pictures, view: View) -> bool:
+    height, width, _ = view.shape
+    return (
+        isinstance(pictures, ArrayPictures)
+        and pictures.array.shape[1:] == view.shape
+        and view.box(width, height) == (0, 0, width, height)
+    )
+
+
+def check_readable(pictures: Pictures) -> None:
+    """Raise if any stored picture is damaged. A success is remembered until the files change."""
+
+    def check() -> tuple[np.ndarray, ...]:
+        _in_threads(lambda index: pictures.read(index, 1).close(), len(pictures), "Checking images")
+        return ()
+
+    if pictures.state is not None:
+        cached(digest("readable", pictures.state), check)
+
+
+@dataclass(frozen=True)
+class LazyImages:
+    """Stands in for a uint8 array (n, h, w, c) too large to hold: indexing decodes, in threads."""
+
+    pictures: Pictures
+    view: View
+    dtype = np.dtype(np.uint8)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return len(self), *self.view.shape
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def __getitem__(
+        self, index: int | slice | Int[np.ndarray, "..."]
+    ) -> UInt8[np.ndarray, "... h w c"]:
+        rows = np.arange(len(self))[index]
+        images, _ = _decode(self.pictures.take(rows.ravel()), self.view)
+        return images.reshape(*rows.shape, *self.view.shape)
+
+
+Images = np.ndarray | LazyImages
+
+
+def view_all(pictures: Pictures, view: View) -> Images:
+    """The pictures through `view`: an array if that is small enough, otherwise lazy."""
+    if fits_on_device(len(pictures), view.shape) or _is_unchanged(pictures, view):
+        return decode_all(pictures, view)[0]
+    return LazyImages(pictures, view)

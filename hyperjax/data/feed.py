@@ -1,0 +1,94 @@
+"""How data reaches a training step, and the images that a device keeps."""
+
+import functools
+import math
+from collections.abc import Callable, Generator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8
+
+from hyperjax.data.augmentation import Augmentation, augment
+from hyperjax.data.dataset import Split
+from hyperjax.data.decoding import decode_all
+from hyperjax.data.views import Shape, View
+
+
+class Batch(NamedTuple):
+    """One device's share of a step's examples.
+
+    Attributes:
+        images: Augmented, in [0, 1].
+        labels: Indices into the split's class names.
+        keys: One for each example, from (seed, step, position), for dropout.
+        mask: False on padding. None for a feed that never pads.
+    """
+
+    images: Float[Array, "n h w c"]
+    labels: Int[Array, " n"]
+    keys: PRNGKeyArray
+    mask: Bool[Array, " n"] | None = None
+
+
+class Feed(NamedTuple):
+    """A stream of batches that depends on the seed and the step alone, not on hosts or devices.
+
+    Attributes:
+        resident: NumPy arrays to put on every device, once.
+        inputs: Given the first step, yields for each step NumPy arrays whose leading axis is this
+            host's share of the global batch. Close it to stop any worker processes.
+        batch: A pure function of `resident`, one device's slice of the inputs, and the step's key,
+            which is the same on all devices.
+    """
+
+    resident: PyTree
+    inputs: Callable[[int], Generator[PyTree, None, None]]
+    batch: Callable[[PyTree, PyTree, PRNGKeyArray], Batch]
+
+
+def make_batch(
+    pixels: UInt8[Array, "n h0 w0 c"],
+    aspects: Float[Array, " n"] | None,
+    labels: Int[Array, " n"],
+    positions: Int[Array, " n"],
+    key: PRNGKeyArray,
+    augmentation: Augmentation,
+    shape: tuple[int, ...],
+) -> Batch:
+    """Augment each image by its position in the global batch."""
+    keys = jax.vmap(lambda position: jax.random.split(jax.random.fold_in(key, position)))(positions)
+    change = functools.partial(augment, augmentation=augmentation, shape=shape)
+    return Batch(jax.vmap(change)(pixels, aspects, keys[:, 0]), labels, keys[:, 1])
+
+
+def stored_shape(split: Split, augmentation: Augmentation) -> Shape:
+    """The shape at which a device would keep each image.
+
+    Random crops need the whole original, in as much detail as it has, up to twice the input's.
+    """
+    height, width, channels = split.images.shape[1:]
+    if augmentation.resized_crop:
+        sizes = [image.size for image in split.pictures.sample(32, 2 * max(height, width))]
+        widest, tallest = np.max(sizes, axis=0).tolist()
+        height, width = min(tallest, 2 * height), min(widest, 2 * width)
+    return height, width, channels
+
+
+def keep_on_device(
+    split: Split, augmentation: Augmentation, stored: Shape
+) -> tuple[PyTree, Callable[[PyTree, Array, Array, PRNGKeyArray], Batch]]:
+    """Arrays for the device, and a function of them, indices, positions and a key to a batch."""
+    if augmentation.resized_crop:
+        images, aspects = decode_all(split.pictures, View(stored))
+    else:
+        images, aspects = split.images[:], None
+    shape = split.images.shape[1:]
+
+    def select(resident: PyTree, indices: Array, positions: Array, key: PRNGKeyArray) -> Batch:
+        rows, aspects, labels = jax.tree.map(lambda array: array[indices], resident)
+        pixels = rows.reshape(-1, *stored)
+        return make_batch(pixels, aspects, labels, positions, key, augmentation, shape)
+
+    # As rows, images are gathered whole, and a TPU does not pad their short last axis.
+    return (images.reshape(-1, math.prod(stored)), aspects, split.labels), select

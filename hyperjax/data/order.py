@@ -1,0 +1,35 @@
+"""Which examples each step and each host gets."""
+
+import functools
+
+import jax
+import numpy as np
+from jaxtyping import Int
+
+# Separate streams of random numbers under one seed.
+EPOCHS, TEST, VALIDATION, STATISTICS, CROPS = range(5)
+
+
+def generator(seed: int, stream: int, index: int = 0) -> np.random.RandomState:
+    """Unlike `default_rng`, this draws the same numbers in every release of NumPy."""
+    return np.random.RandomState(np.random.PCG64([seed % 2**64, stream, index]))
+
+
+@functools.lru_cache(maxsize=2)
+def _permutation(count: int, seed: int, epoch: int) -> Int[np.ndarray, " count"]:
+    return generator(seed, EPOCHS, epoch).permutation(np.arange(count, dtype=np.int32))
+
+
+def examples_at(places: Int[np.ndarray, " n"], count: int, seed: int) -> Int[np.ndarray, " n"]:
+    """The examples at `places` in an endless stream: one permutation of `count` an epoch."""
+    epochs, offsets = np.divmod(places, count)
+    indices = np.empty(len(places), np.int32)
+    for epoch in np.unique(epochs).tolist():
+        indices[epochs == epoch] = _permutation(count, seed, epoch)[offsets[epochs == epoch]]
+    return indices
+
+
+def host_positions(batch_size: int) -> Int[np.ndarray, " share"]:
+    """The positions in the global batch that this host supplies."""
+    positions = np.arange(batch_size, dtype=np.int32)
+    return positions.reshape(jax.process_count(), -1)[jax.process_index()]

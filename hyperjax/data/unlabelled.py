@@ -1,0 +1,109 @@
+"""Images without labels, through a run's preprocessing: outliers, and images to classify."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import Image
+
+from hyperjax.data import arrays, folders, tfds
+from hyperjax.data.dataset import Preprocessing
+from hyperjax.data.decoding import Images, decode_all, view_all
+from hyperjax.data.pictures import ArrayPictures, FilePictures, Pictures, as_displayed
+from hyperjax.data.views import CentreCrop, Window
+from hyperjax.errors import UserError
+
+TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
+
+
+def load_images(
+    source: str | Sequence[str],
+    preprocessing: Preprocessing,
+    *,
+    tfds_dir: str | None = None,
+    crop: bool = False,
+) -> tuple[Images, tuple[str, ...]]:
+    """Load images as a run's model expects them, with a name for each.
+
+    Args:
+        source: A TFDS name, an `.npz` file, a folder that holds `test.npz`, or any number of
+            image files and folders of them. Where there are splits, the test split is read.
+        preprocessing: The run's.
+        tfds_dir: Where TFDS keeps its data.
+        crop: Cut the input out of the centre of each image, instead of shrinking the image.
+
+    Returns:
+        uint8 images (n, h, w, c), lazy if they are many, and their paths or `SOURCE[ROW]`.
+    """
+    sources = [source] if isinstance(source, str | os.PathLike) else source
+    pictures, names = _read([os.fspath(each) for each in sources], tfds_dir)
+    shape = preprocessing.shape
+    view = Window(shape) if crop else CentreCrop(shape, preprocessing.crop_fraction)
+    return view_all(pictures, view), tuple(names)
+
+
+def preprocess(
+    images: np.ndarray | Image.Image | Iterable[np.ndarray | Image.Image],
+    preprocessing: Preprocessing,
+) -> UInt8[np.ndarray, "n h w c"]:
+    """Scale and crop images in memory as a run's evaluation does.
+
+    Args:
+        images: A batch as one array, a sequence of arrays or Pillow images of any sizes, or a
+            single image, which gives a batch of one.
+        preprocessing: The run's.
+
+    >>> grey = Preprocessing(shape=(8, 8, 1), crop_fraction=1.0, mean=(0.5,), std=(0.25,))
+    >>> preprocess([Image.new("RGB", (64, 48)), np.zeros((20, 20), np.uint8)], grey).shape
+    (2, 8, 8, 1)
+    """
+    view = CentreCrop(preprocessing.shape, preprocessing.crop_fraction)
+    if isinstance(images, Image.Image):
+        return view(as_displayed(images))[None].copy()
+    if hasattr(images, "__array__"):
+        array = np.asarray(images)
+        is_single = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)
+        batch = arrays.as_images(array[None] if is_single else array, "The array of images")
+        return decode_all(ArrayPictures(batch), view)[0]
+    if isinstance(images, str | bytes | os.PathLike):
+        raise UserError(f"Expected arrays or Pillow images, not {images!r}. Use load_images.")
+    singles = (np.asarray(i)[None] if hasattr(i, "__array__") else i for i in images)
+    batches = [preprocess(single, preprocessing) for single in singles]
+    return np.concatenate([np.empty((0, *view.shape), np.uint8), *batches])
+
+
+def _read(sources: list[str], tfds_dir: str | None) -> tuple[Pictures, list[str]]:
+    if not sources:
+        raise UserError("No images were given.")
+    first = sources[0]
+    if len(sources) == 1 and _is_tfds_name(first):
+        if first == "digits":
+            return _numbered(arrays.read_digits()["test"].pictures, first)
+        return _numbered(tfds.read_unlabelled(first, tfds_dir), first)
+    paths = [folders.existing(source) for source in sources]
+    if len(paths) == 1 and (files := arrays.npz_files(paths[0])):
+        images, file = arrays.read_npz_images(files)
+        return _numbered(ArrayPictures(images), str(file))
+    names = []
+    for path in paths:
+        if path.is_dir():
+            names += [f"{path}/{name}" for name in folders.image_files(path)]
+        elif path.suffix.lower() == ".npz":
+            raise UserError(f"{path} can be read only on its own, not with other sources.")
+        else:
+            names.append(str(path))
+    return FilePictures(Path(), names), names
+
+
+def _is_tfds_name(source: str) -> bool:
+    """A mistyped path is not one: its first folder exists, or it ends in a file's extension."""
+    is_file = source.lower().endswith((".npz", *folders.EXTENSIONS))
+    exists = Path(source.partition("/")[0]).exists()
+    return bool(TFDS_NAME.fullmatch(source)) and not is_file and not exists
+
+
+def _numbered(pictures: Pictures, source: str) -> tuple[Pictures, list[str]]:
+    return pictures, [f"{source}[{row}]" for row in range(len(pictures))]
