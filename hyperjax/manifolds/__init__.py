@@ -1,5 +1,8 @@
-"""Hyperbolic geometry as pure functions."""
+"""Hyperbolic geometry as pure functions.
 
-from hyperjax.manifolds import poincare
+The curvature is -c with c >= 0. Points lie on the last axis, and leading axes broadcast.
+"""
 
-__all__ = ["poincare"]
+from hyperjax.manifolds import hyperbolicity, klein, lorentz, poincare
+
+__all__ = ["hyperbolicity", "klein", "lorentz", "poincare"]

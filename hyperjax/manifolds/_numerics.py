@@ -10,7 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
-from jaxtyping import Array
+from jaxtyping import Array, Float
+
+Constant = Float[Array, ""] | float
 
 
 def dot(x: Array, y: Array) -> Array:
@@ -50,7 +52,7 @@ def _magnitude(v: Array) -> Array:
     return jnp.where(largest == 0, 1, jnp.clip(largest, bound, 1 / bound))
 
 
-def shorten(v: Array, limit: float, c: Array) -> tuple[Array, Array]:
+def shorten(v: Array, limit: float, c: Constant) -> tuple[Array, Array]:
     """`v` cut to √c|v| <= limit, and the length that was cut off."""
     size = length(v)
     long = jnp.sqrt(c) * size > limit
@@ -58,46 +60,64 @@ def shorten(v: Array, limit: float, c: Array) -> tuple[Array, Array]:
     return jnp.where(long, radius * direction(v), v), jnp.where(long, size - radius, 0)
 
 
+def _series(z: Array, coefficients: Sequence[float]) -> tuple[Array, Array]:
+    """Where z is small enough for a Taylor series to be exact, and the series there."""
+    small = z < float(jnp.finfo(z.dtype).eps) ** (1 / len(coefficients))
+    z, total = jnp.where(small, z, 0), jnp.full_like(z, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * z + coefficient
+    return small, total
+
+
 def _of_square(f: Callable[[Array], Array], series: Sequence[float]) -> Callable[[Array], Array]:
-    """f(t) as a function of z = t². The Taylor series gives the true derivatives at 0."""
+    """An even f(t) as a function of z = t², with its true derivatives at 0."""
 
     def function(z: Array) -> Array:
-        small = z < float(jnp.finfo(z.dtype).eps) ** (1 / len(series))
-        near, total = jnp.where(small, z, 0), jnp.zeros_like(z)
-        for coefficient in reversed(series):
-            total = total * near + coefficient
+        small, total = _series(z, series)
         return jnp.where(small, total, f(jnp.sqrt(jnp.where(small, 1, z))))
 
     return function
 
 
-cosh_sqrt = _of_square(jnp.cosh, [1 / math.factorial(2 * n) for n in range(8)])
-sinhc_sqrt = _of_square(
-    lambda t: jnp.sinh(t) / t, [1 / math.factorial(2 * n + 1) for n in range(8)]
+_COSH = [1 / math.factorial(2 * n) for n in range(8)]
+_SINHC = [1 / math.factorial(2 * n + 1) for n in range(8)]
+_ASINHC = [math.comb(2 * n, n) / (-4) ** n / (2 * n + 1) for n in range(8)]
+_TANHC = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075]
+
+cosh_sqrt = _of_square(jnp.cosh, _COSH)
+sinhc_sqrt = _of_square(lambda t: jnp.sinh(t) / t, _SINHC)
+asinhc_sqrt = _of_square(lambda t: jnp.arcsinh(t) / t, _ASINHC)
+tanhc_sqrt = _of_square(lambda t: jnp.tanh(t) / t, _TANHC)
+
+
+def _asinh(w: Array, c: Constant) -> Array:
+    z = c * w * w
+    small, total = _series(z, _ASINHC)
+    root = jnp.sqrt(jnp.where(c == 0, 1, c))
+    large = jnp.log(root * jnp.abs(w) + jnp.sqrt(1 + z)) / root
+    return jnp.where(small, w * total, jnp.where(w < 0, -large, large))
+
+
+@jax.custom_jvp
+def asinh(w: Array, c: Constant) -> Array:
+    """asinh(√c w) / √c, which is w at c = 0. It runs once a logit, so it is kept cheap."""
+    return _asinh(w, c)
+
+
+asinh.defjvps(
+    lambda dw, _, w, c: dw * lax.rsqrt(1 + c * w * w),
+    lambda dc, _, w, c: jax.jvp(lambda c: _asinh(w, c), (c,), (dc,))[1],
 )
-asinhc_sqrt = _of_square(
-    lambda t: jnp.arcsinh(t) / t,
-    [math.comb(2 * n, n) / (-4) ** n / (2 * n + 1) for n in range(8)],
-)
-tanhc_sqrt = _of_square(
-    lambda t: jnp.tanh(t) / t,
-    [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075],
-)
 
 
-def asinh(w: Array, c: Array) -> Array:
-    """asinh(√c w) / √c, which is w at c = 0."""
-    return w * asinhc_sqrt(c * w * w)
-
-
-def gap(x: Array, c: Array) -> Array:
+def gap(x: Array, c: Constant) -> Array:
     """g(x) = 1 - c|x|², to nearly every digit up to the boundary, and NaN from there on."""
     g = signed_gap(x, c)
     return g * jnp.where(g > 0, 1, jnp.nan)  # As a product, it makes gradients NaN too.
 
 
 @jax.custom_jvp
-def signed_gap(x: Array, c: Array) -> Array:
+def signed_gap(x: Array, c: Constant) -> Array:
     """1 - c|x|², with the leading half of the digits cancelled in exact arithmetic."""
     info = jnp.finfo(x.dtype)
     bits = (info.nmant - 1) // 2
@@ -107,16 +127,16 @@ def signed_gap(x: Array, c: Array) -> Array:
         return high, z - high
 
     # On a power-of-two grid this coarse, the squares and all their partial sums are exact.
-    steps = jnp.ldexp(jnp.ones_like(c), bits + (jnp.frexp(c)[1] + 1) // 2)
+    steps = jnp.ldexp(jnp.ones((), x.dtype), bits + jnp.frexp(c)[1] // 2)
     coarse = jnp.round(x * steps) / steps
-    (c1, c2), (s1, s2) = halves(c), halves(square(coarse))
+    (c1, c2), (s1, s2) = halves(jnp.asarray(c)), halves(square(coarse))
     return 1 - c1 * s1 - c1 * s2 - c2 * s1 - c2 * s2 - c * dot(x - coarse, x + coarse)
 
 
 signed_gap.defjvps(lambda dx, _, x, c: -2 * c * dot(x, dx), lambda dc, _, x, c: -dc * square(x))
 
 
-def round_inside(x: Array, c: Array, dtype: DTypeLike) -> Array:
+def round_inside(x: Array, c: Constant, dtype: DTypeLike) -> Array:
     """Round a point of the closed ball to `dtype`, a few ulps clear of the boundary."""
     margin = float(jnp.finfo(dtype).eps) + 3 * float(jnp.finfo(x.dtype).eps)
     g = signed_gap(lax.stop_gradient(x), lax.stop_gradient(c))

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, jaxtyped
 
@@ -16,7 +17,12 @@ P = ParamSpec("P")
 
 Vector = Float[Array, "*#batch d"]
 Scalar = Float[Array, "*#batch"]
-Constant = Float[Array, ""] | float
+Vectors = Float[Array, "*#batch n d"]
+OtherVectors = Float[Array, "*#batch m d"]
+Pairs = Float[Array, "*#batch n m"]
+Weights = Float[Array, "*#batch n"] | None
+PerClass = Float[Array, "k d"]
+Logits = Float[Array, "*#batch k"]
 
 
 def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callable[P, Array]:
@@ -57,8 +63,8 @@ def ball_operation(function: Callable[P, Array]) -> Callable[P, Array]:
 
 def check_curvature(c: Any) -> None:
     """Raise ValueError unless `c` is one number that is traced, or finite and not negative."""
-    if jnp.ndim(c) != 0:
-        raise ValueError(f"c must be a scalar, got shape {jnp.shape(c)}; use jax.vmap for many")
+    if np.ndim(c) != 0:
+        raise ValueError(f"c must be a scalar, got shape {np.shape(c)}; use jax.vmap for many")
     if not isinstance(c, jax.core.Tracer) and not 0 <= float(c) < float("inf"):
         raise ValueError(f"c must be finite and at least 0 (the curvature is -c), got {c}")
 
@@ -72,14 +78,17 @@ def _common_dtype(arguments: dict[str, Array]) -> DTypeLike:
 
 
 def _check_shapes(function: Callable[..., Array], arguments: dict[str, Array]) -> None:
-    annotations = {name: function.__annotations__[name] for name in arguments}
-    expected = {name: (get_args(hint) or [hint])[0] for name, hint in annotations.items()}
+    expected = {}
+    for name, hint in function.__annotations__.items():
+        array, *others = get_args(hint) or [hint]
+        if name in arguments and (arguments[name].ndim or float not in others):
+            expected[name] = array
     with jaxtyped("context"):
-        fits = all(isinstance(value, expected[name]) for name, value in arguments.items())
+        fits = all(isinstance(arguments[name], array) for name, array in expected.items())
     if not fits:
-        shapes = ", ".join(
-            f"{name} is {arguments[name].shape} for ({hint.dim_str.replace('*#batch', '...')})"
-            for name, hint in expected.items()
-            if name != "c"
+        shapes = "; ".join(
+            f"{name} has shape {arguments[name].shape} for [{array.dim_str}]"
+            for name, array in expected.items()
         )
+        shapes = shapes.replace("*#batch", "...").replace("#", "")
         raise ValueError(f"{function.__name__}: the shapes do not fit: {shapes}")

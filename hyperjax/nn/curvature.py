@@ -8,6 +8,9 @@ from jaxtyping import Array, Float
 
 from hyperjax.optim import OnBall
 
+# What a layer is called with: the output of `Curvature`, or None to use the layer's own field.
+LearnedCurvature = Float[Array, ""] | float | None
+
 
 class Curvature(nn.Module):
     """A learned c > 0, as initial · exp(θ). Weight decay on θ draws c back to `initial`."""
@@ -18,10 +21,16 @@ class Curvature(nn.Module):
     def __call__(self) -> Float[Array, ""]:
         if not 0 < self.initial < math.inf:
             raise ValueError(f"a learned curvature must start above 0, got {self.initial}")
-        return self.initial * jnp.exp(self.param("log_ratio", nn.initializers.zeros, ()))
+        return self.initial * jnp.exp(
+            self.param("log_ratio", nn.initializers.zeros, (), jnp.float32)
+        )
 
 
-def at_curvature(points: OnBall, c: Float[Array, ""] | float | None) -> Float[Array, "*batch d"]:
+def current(initial: float, c: LearnedCurvature) -> Float[Array, ""] | float:
+    return initial if c is None else c
+
+
+def at_curvature(points: OnBall, c: LearnedCurvature) -> Float[Array, "*batch d"]:
     """The points, scaled from their own ball to the ball for `c`, if one is given."""
     if c is None:
         return points.value

@@ -5,40 +5,87 @@ import math
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from hyperjax.manifolds import poincare
-from hyperjax.nn.curvature import at_curvature
+from hyperjax.manifolds import lorentz, poincare
+from hyperjax.nn.curvature import LearnedCurvature, at_curvature, current
+from hyperjax.nn.layers import clipped
 from hyperjax.optim import OnBall
 
 
-def _uniform(key, shape):
-    bound = shape[-1] ** -0.5
-    return jax.random.uniform(key, shape, jnp.float32, -bound, bound)
-
-
-class PoincareMLR(nn.Module):
-    """Clip, map into the ball, and measure the distance to one hyperplane a class."""
-
+class _Head(nn.Module):
     num_classes: int
     c: float = 1.0
     clip_radius: float | None = 1.0
     riemannian_gradient: bool = False
 
     @nn.compact
-    def __call__(self, features: Float[Array, "*batch d"], c=None) -> Float[Array, "*batch k"]:
-        shape = (self.num_classes, features.shape[-1])
-
-        def points(key, shape):
-            tangent = _uniform(key, shape) / max(1.0, math.sqrt(self.c))
-            return OnBall(poincare.expmap0(tangent, self.c), self.c)
-
-        p = at_curvature(self.param("p", points, shape), c)
-        a = self.param("a", _uniform, shape)
-        c = self.c if c is None else c
-        v = features.astype(jnp.promote_types(features.dtype, jnp.float32))
-        if self.clip_radius is not None:
-            v = poincare.clip(v, self.clip_radius)
+    def __call__(
+        self, features: Float[Array, "*batch d"], c: LearnedCurvature = None
+    ) -> Float[Array, "*batch k"]:
+        """The logits of expmap0(clip(features)). Pass `c` if it is learned."""
+        v = clipped(features, self.clip_radius)
         if self.riemannian_gradient:
-            v = poincare.riemannian_gradient_from_tangent(v, c)
-        return poincare.mlr_logits_from_tangent(v, p, a, c)
+            v = poincare.riemannian_gradient_from_tangent(v, current(self.c, c))
+        return self._logits(v, (self.num_classes, v.shape[-1]), c)
+
+    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+        raise NotImplementedError
+
+
+class PoincareMLR(_Head):
+    """The clipped hyperbolic classifier of Guo et al. (2022), with one hyperplane a class.
+
+    Attributes:
+        num_classes: the number of logits.
+        c: the curvature is -c. If a learned c is passed in the call, this is its initial value.
+        clip_radius: features are shortened to this norm, or left alone if it is None.
+        riemannian_gradient: whether to rescale the features' gradient by the paper's Eq. 8.
+
+    >>> head, features = PoincareMLR(num_classes=10), jnp.ones((4, 64))
+    >>> head.apply(head.init(jax.random.key(0), features), features).shape
+    (4, 10)
+    """
+
+    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+        p = at_curvature(self.param("p", self._points, shape), c)
+        a = self.param("a", _uniform, shape)
+        return poincare.mlr_logits_from_tangent(v, p, a, current(self.c, c))
+
+    @nn.nowrap
+    def _points(self, key: PRNGKeyArray, shape: tuple[int, int]) -> OnBall:
+        tangent = _uniform(key, shape) / math.sqrt(max(1.0, self.c))
+        return OnBall(poincare.expmap0(tangent, self.c), self.c)
+
+
+class LorentzMLR(_Head):
+    """The hyperplanes of Bdeir et al. (2024), with Euclidean parameters only.
+
+    It has the fields of `PoincareMLR`, and classifies the same point, taken to the hyperboloid.
+    """
+
+    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+        a = self.param("a", _uniform, shape)
+        offset = self.param("offset", nn.initializers.zeros, shape[:1], jnp.float32)
+        tangent = jnp.insert(2 * v, 0, 0, axis=-1)  # The ball's metric at the origin is 2.
+        return lorentz.mlr_logits_from_tangent(tangent, a, offset, current(self.c, c))
+
+
+class BusemannMLR(_Head):
+    """The horospheres of Chen et al. (2026): -α B(x) + b, for a Busemann function B a class.
+
+    It has the fields of `PoincareMLR`, and Euclidean parameters only. α = exp(`log_scale`).
+    """
+
+    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+        ideals = self.param("ideals", _uniform, shape)
+        log_scale = self.param("log_scale", nn.initializers.zeros, shape[:1], jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, shape[:1], jnp.float32)
+        busemann = poincare.busemann_from_tangent(v, ideals, current(self.c, c))
+        with jax.numpy_rank_promotion("allow"):
+            return bias - jnp.exp(log_scale) * busemann
+
+
+def _uniform(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
+    bound = shape[-1] ** -0.5
+    return jax.random.uniform(key, shape, jnp.float32, -bound, bound)

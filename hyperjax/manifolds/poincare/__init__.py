@@ -12,10 +12,15 @@ from hyperjax.manifolds.poincare.ball import (
     riemannian_gradient,
     riemannian_gradient_from_tangent,
 )
-from hyperjax.manifolds.poincare.hyperplanes import mlr_logits, mlr_logits_from_tangent
+from hyperjax.manifolds.poincare.distances import dist, dist0, pairwise_dist, sqdist
+from hyperjax.manifolds.poincare.hyperplanes import (
+    busemann,
+    busemann_from_tangent,
+    dist_to_hyperplane,
+    mlr_logits,
+    mlr_logits_from_tangent,
+)
 from hyperjax.manifolds.poincare.maps import (
-    dist,
-    dist0,
     expmap,
     expmap0,
     geodesic,
@@ -25,20 +30,30 @@ from hyperjax.manifolds.poincare.maps import (
     mobius_add,
     mobius_matvec,
     mobius_scalar_mul,
-    sqdist,
     transport,
+)
+from hyperjax.manifolds.poincare.statistics import (
+    einstein_midpoint,
+    frechet_mean,
+    wrapped_normal_log_prob,
+    wrapped_normal_sample,
 )
 
 __all__ = [
+    "busemann",
+    "busemann_from_tangent",
     "check",
     "clip",
     "conformal_factor",
     "contains",
     "dist",
     "dist0",
+    "dist_to_hyperplane",
     "egrad_to_rgrad",
+    "einstein_midpoint",
     "expmap",
     "expmap0",
+    "frechet_mean",
     "geodesic",
     "gyration",
     "inner",
@@ -50,9 +65,12 @@ __all__ = [
     "mobius_matvec",
     "mobius_scalar_mul",
     "norm",
+    "pairwise_dist",
     "project",
     "riemannian_gradient",
     "riemannian_gradient_from_tangent",
     "sqdist",
     "transport",
+    "wrapped_normal_log_prob",
+    "wrapped_normal_sample",
 ]

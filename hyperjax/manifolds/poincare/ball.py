@@ -5,8 +5,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from hyperjax.manifolds._numerics import direction, dot, gap, length, shorten, signed_gap
-from hyperjax.manifolds._operation import Constant, Scalar, Vector, ball_operation, operation
+from hyperjax.manifolds._numerics import Constant, direction, dot, gap, length, shorten, signed_gap
+from hyperjax.manifolds._operation import Scalar, Vector, ball_operation, operation
 
 
 @operation
@@ -26,7 +26,7 @@ def clip(v: Vector, r: Scalar | float) -> Vector:
 @ball_operation
 def project(x: Vector, c: Constant) -> Vector:
     """Move points on or outside the boundary to a few ulps inside it, and leave the others."""
-    return shorten(x, 1.0, jnp.asarray(c))[0]
+    return shorten(x, 1.0, c)[0]
 
 
 @operation

@@ -1,47 +1,61 @@
-"""Hyperplanes, and the logits of multinomial logistic regression (MLR).
+"""Hyperplanes and horospheres, and the logits of multinomial logistic regression (MLR).
 
 A hyperplane passes through the point `p`. Its normal `a` is given as carried to the origin, which
 makes it a Euclidean parameter: the normal at `p` itself is (1 - c|p|²) a.
 """
 
-import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from hyperjax.manifolds._numerics import (
-    asinh,
-    cosh_sqrt,
-    dot,
-    gap,
-    matmul,
-    shorten,
-    sinhc_sqrt,
-    square,
+from hyperjax.manifolds._logits import (
+    Lifted,
+    busemann_each,
+    busemann_towards,
+    hyperplane_distances,
+    lift_tangent,
+    normal_length,
 )
-from hyperjax.manifolds._operation import Constant, Vector, operation
+from hyperjax.manifolds._numerics import Constant, asinh, direction, dot, gap, square
+from hyperjax.manifolds._operation import Logits, PerClass, Scalar, Vector, operation
+from hyperjax.manifolds.poincare.maps import logmap0
 
-PerClass = Float[Array, "k d"]
-Logits = Float[Array, "*#batch k"]
+
+@operation
+def dist_to_hyperplane(x: Vector, p: Vector, a: Vector, c: Constant) -> Scalar:
+    """The signed distance from `x` to the hyperplane, positive on the side that `a` points to."""
+    d, gp = x - p, gap(p, c)
+    w = 2 * dot(gp * d - c * square(d) * p, direction(a)) / (gp * gap(x, c))
+    return asinh(w, c)[..., 0]
 
 
 @operation
 def mlr_logits(x: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
     """2|a| times the signed distance from `x` to each hyperplane, by one matrix product."""
     g = gap(x, c)
-    return _logits(2 * x / g, 2 / g - 1, 0.0, p, a, c)
+    return _logits(Lifted(2 * x / g, 2 / g - 1), p, a, c)
 
 
 @operation
 def mlr_logits_from_tangent(v: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
     """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length."""
-    v, excess = shorten(v, 15.0, c)
-    z = 4 * c * square(v)
-    return _logits(2 * sinhc_sqrt(z) * v, cosh_sqrt(z), 2 * excess, p, a, c)
+    return _logits(lift_tangent(2 * v, c), p, a, c)
 
 
-def _logits(space, time, excess, p, a, c):
-    squared = square(a)
-    size = jnp.sqrt(jnp.where(squared == 0, 1, squared))
+@operation
+def busemann(x: Vector, ideal: Vector, c: Constant) -> Scalar:
+    """The Busemann function log(|u - √c x|² / (1 - c|x|²)) / √c, where u = ideal / |ideal|.
+
+    It is 0 at the origin, and falls at unit rate along geodesics towards the ideal point u.
+    """
+    return busemann_towards(2 * logmap0(x, c), ideal, c)
+
+
+@operation
+def busemann_from_tangent(v: Vector, ideals: PerClass, c: Constant) -> Logits:
+    """`busemann` of expmap0(v) for each row of `ideals`, by one matrix product."""
+    return busemann_each(2 * v, ideals, c)
+
+
+def _logits(x: Lifted, p: Array, a: Array, c: Constant) -> Array:
+    size = normal_length(a)
     offset = 2 * dot(p, a) / (size * gap(p, c))
-    normal = a / size + c * offset * p
-    w = matmul(space[..., None, :], normal)[..., 0, :] - time * offset[:, 0]
-    return 2 * size[:, 0] * (asinh(w, c) + jnp.sign(w) * excess)
+    return 2 * size[:, 0] * hyperplane_distances(x, a / size + c * offset * p, offset[:, 0], c)

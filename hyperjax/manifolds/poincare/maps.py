@@ -1,4 +1,4 @@
-"""Möbius arithmetic, distances and the maps along geodesics.
+"""Möbius arithmetic and the maps along geodesics.
 
 With g(x) = 1 - c|x|², each formula is arranged as sums of positive terms in g and in the
 difference of its points, so that nothing cancels near the boundary or between close points.
@@ -10,18 +10,17 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds._numerics import (
-    asinh,
+    Constant,
     asinhc_sqrt,
     cosh_sqrt,
     dot,
     gap,
-    length,
     matmul,
     shorten,
     square,
     tanhc_sqrt,
 )
-from hyperjax.manifolds._operation import Constant, Scalar, Vector, ball_operation, operation
+from hyperjax.manifolds._operation import Scalar, Vector, ball_operation, operation
 
 
 @ball_operation
@@ -98,28 +97,6 @@ def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
 def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """Carry `v` from `x` to `y` along their geodesic: (g(y) / g(x)) gyr[y, -x] v."""
     return gap(y, c) / gap(x, c) * gyration(y, -x, v, c)
-
-
-@operation
-def dist(x: Vector, y: Vector, c: Constant) -> Scalar:
-    """The distance (2/√c) asinh(√c|x - y| / √(g(x) g(y))), which is 2|x - y| at c = 0.
-
-    At x = y, where it has a kink, its gradient is 0.
-    """
-    return 2 * asinh(length(x - y) / jnp.sqrt(gap(x, c) * gap(y, c)), c)[..., 0]
-
-
-@operation
-def dist0(x: Vector, c: Constant) -> Scalar:
-    """The distance from the origin."""
-    return 2 * asinh(length(x) / jnp.sqrt(gap(x, c)), c)[..., 0]
-
-
-@operation
-def sqdist(x: Vector, y: Vector, c: Constant) -> Scalar:
-    """The squared distance. Unlike `dist(x, y, c) ** 2`, it has the true Hessian at x = y."""
-    z = square(x - y) / (gap(x, c) * gap(y, c))
-    return (4 * z * asinhc_sqrt(c * z) ** 2)[..., 0]
 
 
 def _add(x: Array, y: Array, gx: Array, gy: Array, c: Constant) -> Array:

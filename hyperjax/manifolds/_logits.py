@@ -1,0 +1,83 @@
+"""What the hyperplanes and horospheres of the ball and of the hyperboloid have in common."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from hyperjax.manifolds._numerics import (
+    Constant,
+    asinh,
+    cosh_sqrt,
+    direction,
+    dot,
+    length,
+    matmul,
+    safe_sqrt,
+    shorten,
+    sinhc_sqrt,
+    square,
+)
+
+
+class Lifted(NamedTuple):
+    """A point of the hyperboloid, then `excess` further from the origin along the same ray."""
+
+    space: Array
+    gamma: Array  # √(1 + c|space|²)
+    excess: Array | float = 0.0
+
+
+def lift_tangent(v: Array, c: Constant) -> Lifted:
+    """The point at distance |v| from the origin, in the direction of `v`."""
+    # From here on asinh is a logarithm, so distance along the ray adds to that from a hyperplane.
+    v, excess = shorten(v, 30.0, c)
+    z = c * square(v)
+    return Lifted(sinhc_sqrt(z) * v, cosh_sqrt(z), excess)
+
+
+def normal_length(a: Array) -> Array:
+    """|a|, or 1 for a zero normal, which then has logit 0 and a gradient to learn from."""
+    squared = square(a)
+    return jnp.sqrt(jnp.where(squared == 0, 1, squared))
+
+
+def against_rows(v: Array, rows: Array) -> Array:
+    return matmul(v[..., None, :], rows)[..., 0, :]
+
+
+def hyperplane_distances(x: Lifted, normals: Array, offsets: Array, c: Constant) -> Array:
+    """Signed distances to the hyperplanes ⟨space, normal⟩ = γ offset, |normal|² = 1 + c offset²."""
+    w = against_rows(x.space, normals) - x.gamma * offsets
+    return asinh(w, c) + jnp.sign(w) * x.excess
+
+
+def _busemann(v: Array, along: Array, versine: Array, c: Constant) -> Array:
+    """log(cosh t - sinh t cos φ) / √c for t = √c|v|, given |v| cos φ and 1 - cos φ."""
+    root = safe_sqrt(jnp.asarray(c))
+    divisor = jnp.where(root == 0, 1, root)
+    size = length(v)
+    near = root * size < 0.5
+
+    squared = square(jnp.where(near, v, 0))
+    w = root * squared / 2 * sinhc_sqrt(c * squared / 4) ** 2
+    w -= sinhc_sqrt(c * squared) * jnp.where(near, along, 0)
+    inner = jnp.where(root == 0, w, jnp.log1p(root * w) / divisor)
+
+    t = jnp.where(near, 1, root * size)
+    aligned = versine <= 0
+    across = t + jnp.log(-jnp.expm1(-2 * t) / 2 * jnp.where(aligned, 1, versine))
+    outer = jnp.where(aligned, -t, jnp.logaddexp(-t, across)) / divisor
+    return jnp.where(near, inner, outer)
+
+
+def busemann_towards(v: Array, ideal: Array, c: Constant) -> Array:
+    """The Busemann function of one direction, at the point that `lift_tangent` gives."""
+    ideal = direction(ideal)
+    return _busemann(v, dot(v, ideal), square(direction(v) - ideal) / 2, c)[..., 0]
+
+
+def busemann_each(v: Array, ideals: Array, c: Constant) -> Array:
+    """The same for each row of `ideals`, by one matrix product."""
+    along, size = against_rows(v, direction(ideals)), length(v)
+    return _busemann(v, along, 1 - along / jnp.where(size == 0, 1, size), c)

@@ -1,0 +1,95 @@
+"""Means and densities, in the parts that do not depend on the model."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from hyperjax.manifolds._numerics import Constant, length, sinhc_sqrt, square
+
+Scale = Float[Array, "*#batch #d"] | float
+Map = Callable[[Array], Array]
+
+# The error shrinks by 1 - 1/θ a step at worst, for points θ/√c from their mean.
+_MAX_STEPS = 2000
+
+
+def shares(x: Array, weights: Array | None) -> Array:
+    """Weights that sum to 1 over the points of `x`, with a last axis of length 1."""
+    weights = jnp.ones(x.shape[-2], x.dtype) if weights is None else weights
+    weights = jnp.where(weights < 0, jnp.nan, weights)
+    return (weights / jnp.sum(weights, axis=-1, keepdims=True))[..., None]
+
+
+def total(x: Array) -> Array:
+    return jnp.sum(x, axis=-2, keepdims=True)
+
+
+def minimise_sqdist(
+    midpoint: Callable[[Array, Array], Array],
+    sqdist: Callable[[Array, Array], Array],
+    x: Array,
+    weights: Array | None,
+    c: Constant,
+) -> Array:
+    """The Fréchet mean: the Einstein midpoint with weights θ / sinh θ, for distances θ/√c to it.
+
+    Each step of that iteration lowers the objective. Derivatives are those of the fixed point.
+    """
+
+    def one(x: Array, weights: Array) -> Array:
+        def residual(mean: Array) -> Array:
+            return midpoint(x, weights / sinhc_sqrt(c * sqdist(x, mean))) - mean
+
+        def solve_linear(apply: Map, b: Array) -> Array:
+            return _iterate(lambda u: apply(u) - b, -b, 0.0)
+
+        size = lax.stop_gradient(jnp.minimum(jnp.max(length(x)), 1 / jnp.sqrt(c)))
+        return lax.custom_root(
+            residual,
+            midpoint(x, weights),
+            lambda residual, start: _iterate(residual, start, size),
+            lambda apply, b: lax.custom_linear_solve(apply, b, solve_linear, solve_linear),
+        )
+
+    return jnp.vectorize(one, signature="(n,d),(n)->(d)")(x, shares(x, weights)[..., 0])
+
+
+def _iterate(residual: Map, start: Array, size: Array | float) -> Array:
+    """Add `residual` until it is rounding noise, on the scale of `size` or of the iterate."""
+
+    def unfinished(state: tuple[Array, Array, Array, Array]) -> Array:
+        steps, u, change, before = state
+        noise = 16 * jnp.finfo(u.dtype).eps * jnp.maximum(size, length(u)[0])
+        return (steps < _MAX_STEPS) & (change > 0) & ((change < before) | (change > noise))
+
+    def advance(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        steps, u, change, _ = state
+        step = residual(u)
+        return steps + 1, u + step, length(step)[0], change
+
+    far = jnp.array(jnp.finfo(start.dtype).max)
+    return lax.while_loop(unfinished, advance, (jnp.array(0), start, far, far * 2))[1]
+
+
+def normal_velocities(
+    key: PRNGKeyArray,
+    event: tuple[int, ...],
+    scale: Scale,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+) -> Array:
+    """Normal draws of shape `shape` followed by the broadcast of `event` and `scale`."""
+    shape = (*shape, *jnp.broadcast_shapes(event, jnp.shape(scale)))
+    return jax.random.normal(key, shape, dtype) * jnp.broadcast_to(jnp.asarray(scale, dtype), shape)
+
+
+def wrapped_log_density(v: Array, scale: Scale, c: Constant) -> Array:
+    """The log-density at the end of a geodesic whose velocity `v` is normal with this `scale`."""
+    normal = -((v / scale) ** 2 + math.log(2 * math.pi)) / 2 - jnp.log(scale)
+    spreading = (v.shape[-1] - 1) * jnp.log(sinhc_sqrt(c * square(v)))
+    return jnp.sum(normal, axis=-1) - spreading[..., 0]

@@ -1,0 +1,134 @@
+"""Gromov's δ: how far a finite metric space is from being a tree."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from hyperjax.manifolds._numerics import safe_sqrt
+from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._pairwise import pairwise_square
+
+Distances = Float[Array, "*#batch n n"]
+
+_BLOCK = 128
+_UNROLL = 16
+
+
+class Estimate(NamedTuple):
+    """The mean and the standard deviation over the draws."""
+
+    mean: float
+    std: float
+
+
+@operation
+def delta(distances: Distances) -> Float[Array, "*#batch"]:
+    """δ of a symmetric distance matrix, with point 0 as the base, in O(n³) time and O(n²) memory.
+
+    It is the largest entry of (A ⊗ A) - A, for the Gromov products A and the max-min product ⊗.
+    The δ over all base points is at most twice this.
+
+    >>> print(delta(jnp.array([[0, 1, 2, 1], [1, 0, 1, 2], [2, 1, 0, 1], [1, 2, 1, 0]])))
+    1.0
+    """
+    if distances.shape[-1] == 0:
+        raise ValueError("delta needs at least one point")
+    return jnp.vectorize(_delta, signature="(n,n)->()")(distances)
+
+
+@operation
+def relative_delta(distances: Distances) -> Float[Array, "*#batch"]:
+    """2δ / diameter, from 0 for a tree to 1. It does not depend on the scale."""
+    diameter = jnp.max(distances, axis=(-2, -1), initial=0)
+    return 2 * delta(distances) / jnp.where(diameter == 0, 1, diameter)
+
+
+def estimate_relative_delta(
+    points: ArrayLike, *, seed: int = 0, sample_size: int = 1500, draws: int = 10
+) -> Estimate:
+    """`relative_delta` of the Euclidean distances in random samples of the rows of `points`.
+
+    Samples are drawn without replacement. With fewer rows than `sample_size`, each holds
+    all of them, and only the base point differs.
+    """
+    points = np.asarray(points)
+    if points.ndim != 2 or points.size == 0:
+        raise ValueError(f"points must have shape (n, d) and not be empty, got {points.shape}")
+    if not np.isfinite(points).all():
+        raise ValueError("points must be finite")
+    if sample_size < 4 or draws < 1:
+        raise ValueError(f"need sample_size >= 4 and draws >= 1, got {sample_size} and {draws}")
+    rng = np.random.default_rng(seed)
+    samples = (points[rng.permutation(len(points))[:sample_size]] for _ in range(draws))
+    values = [float(relative_delta(_euclidean_distances(sample))) for sample in samples]
+    return Estimate(float(np.mean(values)), float(np.std(values)))
+
+
+def curvature_from_delta(delta: float) -> float:
+    """c = (log(1 + √2) / δ)², which gives the ball this δ: Eq. 8 of Khrulkov et al.'s slides."""
+    return _curvature(math.log(1 + math.sqrt(2)), delta)
+
+
+def curvature_from_relative_delta(relative_delta: float) -> float:
+    """c = (0.144 / relative δ)², the empirical rule of Khrulkov et al.'s later work."""
+    return _curvature(0.144, relative_delta)
+
+
+def _curvature(at_unit_curvature: float, measured: float) -> float:
+    if not measured >= 0:
+        raise ValueError(f"δ must be at least 0, got {measured}")
+    return (at_unit_curvature / float(measured)) ** 2 if measured else math.inf
+
+
+@jax.jit
+def _euclidean_distances(points: Array) -> Array:
+    points = points.astype(jnp.result_type(float))
+    return safe_sqrt(pairwise_square(points, points))
+
+
+def _delta(distances: Array) -> Array:
+    distances = (distances + distances.T) / 2
+    products = (distances[:1] + distances[:, :1] - distances) / 2
+    # Only the row that holds the largest entry is differentiated.
+    row = products[_worst_row(lax.stop_gradient(products))]
+    largest = jnp.max(jnp.max(jnp.minimum(row, products), axis=1) - row)
+    return jnp.where(jnp.isfinite(products).all(), largest, jnp.nan)
+
+
+def _worst_row(products: Array) -> Array:
+    """The row of the largest entry of (A ⊗ A) - A, from the blocks of its upper triangle."""
+    n = len(products)
+    size = min(_BLOCK, n)
+    # Repeating a point changes nothing.
+    padded = jnp.pad(products, ((0, -n % _UNROLL), (0, -n % size)), mode="edge")
+    count = padded.shape[1] // size
+    panels = _ordered(lax.bitcast_convert_type(padded, f"int{8 * padded.itemsize}"))
+    panels = panels.reshape(-1, _UNROLL, count, size).transpose(2, 0, 1, 3)
+
+    def absorb(best: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:
+        for left, right in zip(*rows, strict=True):
+            best = jnp.maximum(best, jnp.minimum(left[:, None], right[None, :]))
+        return best, None
+
+    def block(index: tuple[Array, Array]) -> Array:
+        i, j = index
+        lowest = jnp.full((size, size), jnp.iinfo(panels.dtype).min, panels.dtype)
+        best, _ = lax.scan(absorb, lowest, (panels[i], panels[j]))
+        own = lax.dynamic_slice(square, (i * size, j * size), (size, size))
+        return jnp.max(lax.bitcast_convert_type(_ordered(best), own.dtype) - own, axis=1)
+
+    square = jnp.pad(products, (0, -n % size), mode="edge")
+    rows, columns = jnp.triu_indices(count)
+    which, offset = jnp.divmod(jnp.argmax(lax.map(block, (rows, columns))), size)
+    return jnp.minimum(rows[which] * size + offset, n - 1)
+
+
+def _ordered(bits: Array) -> Array:
+    """Between floats' bits and integers in the same order, whose min and max are far cheaper."""
+    return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)

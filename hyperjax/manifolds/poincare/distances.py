@@ -1,0 +1,48 @@
+"""Distances between points."""
+
+import jax.numpy as jnp
+from jax import lax
+
+from hyperjax.manifolds._numerics import (
+    Constant,
+    asinh,
+    asinhc_sqrt,
+    gap,
+    length,
+    safe_sqrt,
+    square,
+)
+from hyperjax.manifolds._operation import OtherVectors, Pairs, Scalar, Vector, Vectors, operation
+from hyperjax.manifolds._pairwise import pairwise_square
+
+
+@operation
+def dist(x: Vector, y: Vector, c: Constant) -> Scalar:
+    """The distance (2/√c) asinh(√c|x - y| / √(g(x) g(y))), which is 2|x - y| at c = 0.
+
+    At x = y, where it has a kink, its gradient is 0.
+    """
+    return 2 * asinh(length(x - y) / jnp.sqrt(gap(x, c) * gap(y, c)), c)[..., 0]
+
+
+@operation
+def dist0(x: Vector, c: Constant) -> Scalar:
+    """The distance from the origin."""
+    return 2 * asinh(length(x) / jnp.sqrt(gap(x, c)), c)[..., 0]
+
+
+@operation
+def sqdist(x: Vector, y: Vector, c: Constant) -> Scalar:
+    """The squared distance. Unlike `dist(x, y, c) ** 2`, it has the true Hessian at x = y."""
+    z = square(x - y) / (gap(x, c) * gap(y, c))
+    return (4 * z * asinhc_sqrt(c * z) ** 2)[..., 0]
+
+
+@operation
+def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
+    """`dist` from each point of `x` to each point of `y`, in O(nm) memory, gradient included.
+
+    Spread points cost one matrix product. Close pairs are recomputed from their differences.
+    """
+    scale = lax.rsqrt(gap(x, c)) * lax.rsqrt(gap(y, c)).mT
+    return 2 * asinh(safe_sqrt(pairwise_square(x, y)) * scale, c)
