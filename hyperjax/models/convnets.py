@@ -1,0 +1,49 @@
+"""The two plain convolutional backbones: LeNet and Conv4."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from hyperjax.errors import UserError
+from hyperjax.models.layers import BatchNorm, Features, Images, Training, convolution, max_pool
+
+
+class LeNet(nn.Module):
+    """Two 5 × 5 convolutions and three dense layers."""
+
+    feature_dim: int = 64
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Images, training: Training | None = None) -> Features:
+        _require_16_pixels(x, "LeNet")
+        for channels in (20, 50):
+            x = nn.relu(max_pool(nn.Conv(channels, (5, 5), padding="VALID", dtype=self.dtype)(x)))
+        x = x.reshape(len(x), -1)
+        for width in (100, 100):
+            x = nn.relu(nn.Dense(width, dtype=self.dtype)(x))
+        return nn.Dense(self.feature_dim, dtype=self.dtype)(x)
+
+
+class Conv4(nn.Module):
+    """Four blocks that each halve the resolution, then the maximum over what is left."""
+
+    feature_dim: int = 64
+    width: int = 64
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Images, training: Training | None = None) -> Features:
+        _require_16_pixels(x, "Conv4")
+        for index, channels in enumerate([self.width] * 3 + [self.feature_dim], 1):
+            x = convolution(channels, 3, 1, self.dtype, f"conv{index}")(x)
+            x = nn.relu(max_pool(BatchNorm(name=f"bn{index}")(x, training)))
+        return nn.max_pool(x, x.shape[1:3])[:, 0, 0]
+
+
+def _require_16_pixels(x: Images, backbone: str) -> None:
+    if min(x.shape[1:3]) < 16:
+        raise UserError(
+            f"{backbone} needs images of at least 16 × 16 pixels, not {x.shape[1]} × {x.shape[2]}: "
+            "set data.image_size, or choose a ResNet"
+        )

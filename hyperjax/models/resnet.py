@@ -1,0 +1,55 @@
+"""ResNet-18, -34 and -50 (He et al. 2016), with layers named as in timm's weight files."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from hyperjax.models.layers import BatchNorm, Features, Images, Training, convolution
+
+BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
+
+
+class ResNet(nn.Module):
+    """`stem="imagenet"` quarters the resolution at once; `"small"` keeps it, for 32 px images."""
+
+    depth: int = 18
+    stem: str = "imagenet"
+    width: int = 64
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Images, training: Training | None = None) -> Features:
+        size, stride = {"imagenet": (7, 2), "small": (3, 1)}[self.stem]
+        x = convolution(self.width, size, stride, self.dtype, "conv1")(x)
+        x = nn.relu(BatchNorm(name="bn1")(x, training))
+        if self.stem == "imagenet":
+            x = nn.max_pool(x, (3, 3), (2, 2), padding=((1, 1), (1, 1)))
+        for stage, blocks in enumerate(BLOCKS_PER_STAGE[self.depth]):
+            for block in range(blocks):
+                x = _Block(
+                    channels=self.width * 2**stage,
+                    stride=2 if stage > 0 and block == 0 else 1,
+                    bottleneck=self.depth >= 50,
+                    name=f"layer{stage + 1}_{block}",
+                )(x, training)
+        return x.mean((1, 2), dtype=jnp.float32)
+
+
+class _Block(nn.Module):
+    channels: int
+    stride: int
+    bottleneck: bool
+
+    @nn.compact
+    def __call__(self, x: Images, training: Training | None) -> Images:
+        layers = [(self.channels, 3, self.stride), (self.channels, 3, 1)]
+        if self.bottleneck:
+            layers = [(self.channels, 1, 1), layers[0], (4 * self.channels, 1, 1)]
+        y = x
+        for index, layer in enumerate(layers, 1):
+            y = convolution(*layer, x.dtype, f"conv{index}")(nn.relu(y) if index > 1 else y)
+            y = BatchNorm(name=f"bn{index}")(y, training)
+        if self.stride > 1 or x.shape != y.shape:
+            x = convolution(y.shape[-1], 1, self.stride, x.dtype, "downsample_0")(x)
+            x = BatchNorm(name="downsample_1")(x, training)
+        return nn.relu(x + y)

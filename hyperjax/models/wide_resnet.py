@@ -1,0 +1,46 @@
+"""Wide residual networks (Zagoruyko and Komodakis 2016)."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from hyperjax.errors import UserError
+from hyperjax.models.layers import BatchNorm, Features, Images, Training, convolution, dropout
+
+
+class WideResNet(nn.Module):
+    """WRN-`depth`-`width`: three stages of pre-activation blocks."""
+
+    depth: int = 40
+    width: int = 2
+    dropout: float = 0.0
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Images, training: Training | None = None) -> Features:
+        blocks, remainder = divmod(self.depth - 4, 6)
+        if remainder or blocks < 1:
+            raise UserError(f"a WideResNet's depth is 10, 16, 22, 28, ..., not {self.depth}")
+        x = convolution(16, 3, 1, self.dtype, "stem")(x)
+        for index in range(3 * blocks):
+            stage, block = divmod(index, blocks)
+            stride = 2 if stage > 0 and block == 0 else 1
+            x = _Block(16 * self.width * 2**stage, stride, self.dropout, index)(x, training)
+        return nn.relu(BatchNorm(name="bn")(x, training)).mean((1, 2), dtype=jnp.float32)
+
+
+class _Block(nn.Module):
+    channels: int
+    stride: int
+    dropout: float
+    index: int
+
+    @nn.compact
+    def __call__(self, x: Images, training: Training | None) -> Images:
+        y = nn.relu(BatchNorm(name="bn1")(x, training))
+        if x.shape[-1] != self.channels:
+            x = convolution(self.channels, 1, self.stride, x.dtype, "shortcut")(y)
+        y = convolution(self.channels, 3, self.stride, x.dtype, "conv1")(y)
+        y = nn.relu(BatchNorm(name="bn2")(y, training))
+        y = dropout(y, self.dropout, training, self.index)
+        return x + convolution(self.channels, 3, 1, x.dtype, "conv2")(y)
