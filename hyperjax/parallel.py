@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.tree_util import Partial
 from jaxtyping import PyTree
 from tqdm.auto import tqdm
 
@@ -46,6 +47,12 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
+def say(text: str) -> None:
+    """Print once, however many hosts there are."""
+    if is_leader():
+        print(text, flush=True)
+
+
 def on_accelerator() -> bool:
     return jax.default_backend() != "cpu"
 
@@ -61,10 +68,10 @@ def from_every_host(value: Any) -> list[Any]:
 
 
 def together(action: Callable[[], T]) -> T:
-    """Run `action` on every host. If it is refused on one, all raise, so that none waits for ever."""
+    """Run `action` on every host. If it is refused on one, all raise: none is left waiting."""
     try:
         result = action()
-    except UserError as error:
+    except (UserError, OSError) as error:
         from_every_host(str(error))
         raise
     for host, refusal in enumerate(from_every_host(None)):
@@ -83,8 +90,13 @@ def compile_with(function: Callable[..., T]) -> Callable[..., T]:
 
     As arguments they stay out of the compiled program, which is then smaller and can be cached.
     """
-    bound = replicate(jax.tree_util.Partial(function))
-    return functools.partial(per_device(lambda function, *args: function(*args)), bound)
+    if not isinstance(function, Partial):
+        function = Partial(function)
+    return functools.partial(_call_per_device, replicate(function))
+
+
+# One for all, so that a function is not traced again when only its bound arrays have changed.
+_call_per_device = per_device(lambda function, *args: function(*args))
 
 
 def put(sharded: PyTree) -> PyTree:

@@ -1,0 +1,84 @@
+"""The loop that keeps the devices busy, and stops only to validate and to save."""
+
+import collections
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PyTree
+
+from hyperjax import parallel
+from hyperjax.errors import UserError
+from hyperjax.training.step import State, Step, make_dispatch
+
+# The host reads results this many dispatches late, so the devices never wait for it.
+_LAG = 2
+
+
+class Diverged(UserError):
+    """The loss or the weights are no longer finite."""
+
+    def __init__(self, symptom: str) -> None:
+        super().__init__(
+            f"training diverged: {symptom}. The last good checkpoint, if there is one, is kept. "
+            "Try a lower train.learning_rate."
+        )
+
+
+class Pause(NamedTuple):
+    """The loop has caught up with the devices."""
+
+    step: int
+    state: State  # on the host, and finite
+    signal: int  # one that some host received, or 0; the same on every host
+
+
+def run_steps(
+    step_function: Step,
+    state: State,
+    resident: PyTree,
+    inputs: Iterator[PyTree],
+    *,
+    pauses: list[int],
+    steps_per_dispatch: int,
+    on_metrics: Callable[[int, dict[str, float]], None],
+    received_signal: Callable[[], int],
+) -> Iterator[Pause]:
+    """Train from `state.step` to the last of `pauses`, yielding at each and after a signal."""
+    dispatch = parallel.per_device(make_dispatch(step_function), donate=(0,))
+    step = int(state.step)
+    state, resident = parallel.replicate((state, resident))
+    in_flight: collections.deque = collections.deque()
+
+    def read_all_but(count: int) -> int:
+        signal = 0
+        while len(in_flight) > count:
+            first, results = in_flight.popleft()
+            metrics, shared_signal = parallel.unreplicate(results)
+            signal = max(signal, int(shared_signal))
+            for offset, loss in enumerate(metrics["loss"]):
+                if not math.isfinite(loss):
+                    raise Diverged(f"the loss is {loss} at step {first + offset}")
+                on_metrics(first + offset, {k: float(v[offset]) for k, v in metrics.items()})
+        return signal
+
+    for pause in pauses:
+        while step < pause:
+            # Only two lengths, since each is a program to compile.
+            count = steps_per_dispatch if pause - step >= steps_per_dispatch else 1
+            rows = [parallel.shard(row) for row in itertools.islice(inputs, count)]
+            stacked = jax.tree.map(lambda *row: np.stack(row, axis=1), *rows)
+            signals = np.full(jax.local_device_count(), received_signal(), np.int32)
+            state, *results = dispatch(state, resident, *parallel.put((stacked, signals)))
+            in_flight.append((step + 1, results))
+            step += count
+            signal = read_all_but(_LAG)
+            if signal or step == pause:
+                signal = max(signal, read_all_but(0))
+                on_host = parallel.unreplicate(state)
+                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
+                    raise Diverged(f"the weights are not finite after step {step}")
+                yield Pause(step, on_host, signal)
