@@ -1,0 +1,27 @@
+"""One file for each experiment: `get_config()`, and the `VARIANTS` that `--config=FILE:NAME` picks.
+
+The variants here are the comparisons that several experiments share.
+"""
+
+from typing import Any
+
+Variants = dict[str, dict[str, Any]]
+
+HEAD_VARIANTS: Variants = {
+    "clipped": {},
+    "unclipped": {"model.clip_radius": None},
+    "linear": {"model.head": "linear", "model.clip_radius": None},
+    "clipped_linear": {"model.head": "linear"},
+}
+
+PROTOTYPE_VARIANTS: Variants = {
+    "clipped": {},
+    "unclipped": {"model.clip_radius": None},
+    "euclidean": {"model.head": "linear", "model.clip_radius": None, "fewshot.temperature": 1.0},
+    "sphere": {
+        "model.head": "linear",
+        "model.sphere": True,
+        "model.clip_radius": 1.0,
+        "fewshot.temperature": 0.1,
+    },
+}

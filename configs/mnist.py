@@ -1,0 +1,22 @@
+"""LeNet on MNIST, as in the paper."""
+
+from ml_collections import ConfigDict
+
+from hyperjax.config import default_config
+from hyperjax.configs import HEAD_VARIANTS
+
+# Unbounded features with no BatchNorm fall to chance at a rate of 0.1 with momentum.
+_PLAIN_SGD = {"train.momentum": 0.0, "train.schedule": "constant"}
+
+VARIANTS = HEAD_VARIANTS | {
+    name: HEAD_VARIANTS[name] | _PLAIN_SGD for name in ("linear", "unclipped")
+}
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.name = "mnist"
+    config.model.backbone = "lenet"
+    config.train.epochs = 10
+    config.train.batch_size = 64
+    return config

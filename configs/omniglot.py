@@ -1,0 +1,26 @@
+"""A hyperbolic prototypical network on Omniglot: trained 20-way, tested 5-way 1-shot."""
+
+from ml_collections import ConfigDict
+
+from hyperjax.config import default_config
+from hyperjax.configs import PROTOTYPE_VARIANTS
+
+VARIANTS = PROTOTYPE_VARIANTS | {"1shot": {}, "5shot": {"fewshot.shot": 5}}
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.task = "fewshot"
+    config.data.name = "omniglot"
+    config.data.image_size = 28
+    config.model.backbone = "conv4"
+    config.train.steps = 2000
+    config.train.optimizer = "adam"
+    config.train.learning_rate = 1e-3
+    config.train.weight_decay = 0.0
+    config.train.keep_best = True
+    config.train.validate_every = 500
+    config.fewshot.train_way = 20
+    config.fewshot.queries = 5
+    config.fewshot.temperature = 0.1
+    return config

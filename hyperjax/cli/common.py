@@ -1,0 +1,63 @@
+"""What all commands share: joining other hosts, the compilation cache, and how errors end."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+import jax
+from absl import app, flags, logging
+
+from hyperjax import parallel
+from hyperjax.cache import cache_dir
+from hyperjax.errors import UserError
+from hyperjax.training.signals import Stopped
+
+_DISTRIBUTED = flags.DEFINE_bool(
+    "distributed", False, "Run on several hosts, found through Cloud TPU or Slurm."
+)
+_COORDINATOR = flags.DEFINE_string(
+    "coordinator", None, "HOST:PORT of process 0, to run on several hosts that you start yourself."
+)
+_NUM_PROCESSES = flags.DEFINE_integer("num_processes", None, "With --coordinator: how many.")
+_PROCESS_ID = flags.DEFINE_integer("process_id", None, "With --coordinator: this one, from 0.")
+
+
+def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None) -> None:
+    """Parse the flags and call `main`. A user's mistake ends in one message, with status 1."""
+
+    def guarded(arguments: list[str]) -> None:
+        try:
+            _set_up()
+            main(arguments)
+        except (UserError, OSError) as error:
+            sys.exit(f"error: {error}")
+        except Stopped as stop:
+            parallel.say(str(stop))
+            # After Ctrl-C a shell must not go on to its next command; preemption is routine.
+            sys.exit(128 + stop.signal if stop.signal == signal.SIGINT else 0)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+
+    app.run(guarded, argv)
+
+
+def _set_up() -> None:
+    if not flags.FLAGS["verbosity"].present:
+        logging.set_verbosity(logging.WARNING)
+    # Otherwise a gs:// path imports TensorFlow wherever it is installed.
+    os.environ.setdefault("EPATH_USE_TF", "0")
+    if jax.config.jax_compilation_cache_dir is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "programs"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    explicit = (_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)
+    if explicit.count(None) not in (0, 3):
+        raise UserError("--coordinator, --num_processes and --process_id go together")
+    if _DISTRIBUTED.value or _COORDINATOR.value:
+        try:
+            parallel.connect(*explicit)
+        except ValueError as error:
+            raise UserError(
+                f"cannot join the other hosts ({error}). Outside Cloud TPU and Slurm, give "
+                "--coordinator=HOST:PORT, --num_processes and --process_id."
+            ) from error

@@ -1,0 +1,49 @@
+"""`--config=FILE_OR_NAME[:VARIANT,...]` and `--config.KEY=VALUE`."""
+
+import runpy
+from pathlib import Path
+
+from ml_collections import ConfigDict
+
+from hyperjax import configs
+from hyperjax.config import override
+from hyperjax.errors import UserError
+
+_SHIPPED = Path(configs.__file__).parent
+
+
+def split_settings(argv: list[str], prefix: str) -> tuple[dict[str, str], list[str]]:
+    """Take `PREFIXKEY=VALUE`, `PREFIXKEY VALUE` and a bare `PREFIXKEY` out of the arguments."""
+    settings, others, remaining = {}, [], list(argv)
+    while remaining:
+        argument = remaining.pop(0)
+        if not argument.startswith(prefix):
+            others.append(argument)
+            continue
+        key, equals, text = argument.removeprefix(prefix).partition("=")
+        if not equals:
+            text = remaining.pop(0) if remaining and not remaining[0].startswith("--") else "True"
+        settings[key] = text
+    return settings, others
+
+
+def load_config(choice: str) -> tuple[str, ConfigDict]:
+    """A name for the run, and the config of a file or a shipped name, with variants applied."""
+    source, _, variants = choice.partition(":")
+    path = Path(source) if source.endswith(".py") else _SHIPPED / f"{source}.py"
+    if not path.is_file():
+        shipped = ", ".join(sorted(file.stem for file in _SHIPPED.glob("[!_]*.py")))
+        raise UserError(f"there is no config {source}. Give a .py file, or one of: {shipped}")
+    try:
+        module = runpy.run_path(str(path))
+        config = module["get_config"]()
+    except (AttributeError, KeyError, SyntaxError, TypeError) as error:
+        raise UserError(f"{path} must have a working get_config(): {error}") from error
+    known = module.get("VARIANTS", {})
+    chosen = variants.split(",") if variants else []
+    for variant in chosen:
+        if variant not in known:
+            choices = ", ".join(known) or "none"
+            raise UserError(f"{source} has no variant {variant!r}; it has {choices}")
+        config = override(config, known[variant])
+    return "-".join([path.stem, *chosen]), config

@@ -1,0 +1,38 @@
+"""Train a model, or resume its training, and test it.
+
+  hyperjax-train --config=cifar100 [--workdir=DIR] [--config.KEY=VALUE ...]
+
+hyperjax/config.py lists the keys. For several hosts, see --helpfull.
+"""
+
+import functools
+import sys
+
+from absl import flags
+
+from hyperjax import parallel
+from hyperjax.cli.common import run_command
+from hyperjax.cli.settings import load_config, split_settings
+from hyperjax.config import override, parse_value
+from hyperjax.errors import UserError
+from hyperjax.experiment import train_and_evaluate
+
+
+def main(settings: dict[str, str], argv: list[str]) -> None:
+    if argv[1:]:
+        raise UserError(f"unexpected argument {argv[1]!r}: settings look like --config.KEY=VALUE")
+    name, config = load_config(flags.FLAGS.config)
+    config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
+    workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, name)
+    unit = "episodes" if config.task == "fewshot" else "images"
+    parallel.say(
+        f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}. "
+        f"The run is in {workdir}"
+    )
+
+
+def run() -> None:
+    flags.DEFINE_string("config", "digits", "A config file or a shipped name, then any :VARIANT.")
+    flags.DEFINE_string("workdir", None, "A folder or a gs:// path. By default runs/NAME-HASH.")
+    settings, argv = split_settings(sys.argv, "--config.")
+    run_command(functools.partial(main, settings), argv)

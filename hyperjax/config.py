@@ -1,0 +1,159 @@
+"""Every setting of an experiment, with its default and its meaning."""
+
+import ast
+import difflib
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any
+
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+from hyperjax.errors import UserError
+
+
+def default_config() -> ConfigDict:
+    """The settings that the files in `configs/` start from.
+
+    A saved run that lacks a key takes its value from here, so the default of a new key must be
+    the behaviour that there was without it.
+    """
+    config = ConfigDict()
+    config.seed = 0  # everything random follows from it
+    config.task = "classification"  # or "fewshot"
+
+    data = config.data = ConfigDict()
+    data.name = "digits"  # a TFDS data set, or scikit-learn's digits
+    data.path = placeholder(str)  # read this folder instead: .npz files or class folders
+    data.tfds_dir = placeholder(str)  # None: TFDS's own, ~/tensorflow_datasets
+    data.validation_fraction = 0.0  # share of the training images held out for tuning
+    data.image_size = placeholder(int)  # None: the data's own
+    data.crop_fraction = 1.0  # share of the shorter side that evaluation sees
+    data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
+
+    augment = config.augment = ConfigDict()
+    augment.flip = False  # left to right
+    augment.pad = 0  # pad by this many pixels, then crop at random
+    augment.resized_crop = False  # random area and aspect ratio
+    augment.jitter = 0.0  # strength of random brightness, contrast and saturation
+    augment.cutout = 0  # side of a square to blank, in pixels
+
+    model = config.model = ConfigDict()
+    model.backbone = "resnet18"  # lenet, conv4, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH
+    model.stem = "small"  # ResNets: "small" keeps the resolution, "imagenet" quarters it
+    model.width = 64  # ResNets and Conv4: channels of the first layer
+    model.dropout = 0.0  # WideResNets: inside each block
+    model.pretrained = placeholder(str)  # ResNets: a timm safetensors file or Hugging Face name
+    model.freeze_backbone = False
+    model.dtype = placeholder(str)  # the backbone's in training; None: bfloat16, float32 on a CPU
+    model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
+    model.head = "poincare"  # or linear, lorentz, busemann
+    model.curvature = 1.0  # c, for a curvature of -c
+    model.curvature_mode = "fixed"  # or "learned" from c on, or "estimated" from δ of the features
+    # r, for any head. None is the paper's unclipped baseline, whose hyperbolic embeddings still
+    # stop at 0.999 of the ball's radius: r = 3.8 / √c.
+    model.clip_radius = 1.0
+    model.sphere = False  # scale every feature to norm r, the short ones too
+    model.riemannian_gradient = True  # the paper's Eq. 8, on hyperbolic heads
+
+    train = config.train = ConfigDict()
+    train.epochs = 100
+    train.steps = placeholder(int)  # wins over epochs; in a few-shot run, episodes
+    train.batch_size = 128  # over all devices and hosts
+    train.optimizer = "sgd"  # or "adam"; Riemannian for the parameters on the ball
+    train.learning_rate = 0.1
+    train.backbone_rate_scale = 1.0  # the backbone's learning rate over the head's
+    train.momentum = 0.9
+    train.nesterov = True
+    train.weight_decay = 5e-4
+    train.schedule = "cosine"  # or "constant", or "step"
+    train.warmup = 0.0  # share of the run over which the rate rises from 0
+    train.decay_every = 0.3  # "step": share of the run between two decays
+    train.decay_factor = 0.1  # "step"
+    train.label_smoothing = 0.0
+    train.radius_penalty = 0.0  # β of the paper's Eq. 13: adds β|embedding|² to the loss
+    train.average_decay = 0.0  # above 0, evaluate a moving average of the weights
+    train.keep_best = False  # evaluate the weights that validated best, not the last ones
+    train.validate_every = 1000  # steps; needs validation data
+    train.checkpoint_every = 1000  # steps
+    train.log_every = 50  # steps
+    train.steps_per_dispatch = placeholder(int)  # None: 10 on an accelerator, 1 on a CPU
+
+    fewshot = config.fewshot = ConfigDict()
+    fewshot.way = 5  # classes in a validation or test episode
+    fewshot.train_way = 5  # classes in a training episode
+    fewshot.shot = 1  # labelled images of each class
+    fewshot.queries = 15  # images of each class to classify
+    fewshot.temperature = 1.0  # logits are minus the distance over this
+    fewshot.validation_episodes = 2000
+    fewshot.test_episodes = 10_000
+
+    return config.lock()
+
+
+# These may change between the starts of one run.
+_INCIDENTAL = (
+    "data.path",
+    "data.tfds_dir",
+    "data.workers",
+    "train.checkpoint_every",
+    "train.log_every",
+    "train.steps_per_dispatch",
+)
+
+
+def flatten(config: ConfigDict) -> dict[str, Any]:
+    return flatten_dict(config.to_dict(), sep=".")
+
+
+def experiment_keys(config: ConfigDict) -> dict[str, Any]:
+    """The settings that affect the result, by dotted key."""
+    keys = {key: value for key, value in flatten(config).items() if key not in _INCIDENTAL}
+    if not config.train.keep_best:
+        del keys["train.validate_every"]
+    if config.model.pretrained:
+        keys["model.pretrained"] = PurePath(config.model.pretrained).name
+    return keys
+
+
+def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
+    """A copy of `config` with other `values` at some dotted keys.
+
+    >>> override(default_config(), {"model.head": "linear"}).model.head
+    'linear'
+    """
+    config = config.copy_and_resolve_references()
+    for key, value in values.items():
+        _type_of(key)
+        config.update_from_flattened_dict({key: value})
+    return config
+
+
+def parse_value(key: str, text: str) -> Any:
+    """The value that `text`, from a command line, means for `key`."""
+    kind = _type_of(key)
+    if text in ("None", "none"):
+        return None
+    if kind is str:
+        return text
+    try:
+        value = ast.literal_eval(text.capitalize())
+    except (ValueError, SyntaxError):
+        value = None
+    if type(value) not in ((int, float) if kind is float else (kind,)):
+        expected = {bool: "True or False", int: "a whole number", float: "a number"}[kind]
+        raise UserError(f"{key} must be {expected}, not {text!r}")
+    return kind(value)
+
+
+def _type_of(key: str) -> type:
+    config = default_config()
+    keys = flatten(config)
+    if key not in keys:
+        # A key in the wrong section is nearer by its last word than by its spelling.
+        same_name = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
+        nearest = (same_name or difflib.get_close_matches(key, keys, n=1, cutoff=0))[0]
+        raise UserError(f"there is no setting {key}; did you mean {nearest}?")
+    section, _, name = key.rpartition(".")
+    return (config[section] if section else config).get_type(name)

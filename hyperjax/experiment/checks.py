@@ -1,0 +1,90 @@
+"""Refusing a config that cannot run, before any work is done."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from ml_collections import ConfigDict
+
+from hyperjax.config import default_config, flatten, override
+from hyperjax.errors import UserError
+from hyperjax.experiment.build import BACKBONES
+from hyperjax.models import HEADS
+
+Rule = tuple[Callable[[Any], Any], str]
+
+
+def _one_of(*choices: str) -> Rule:
+    return choices.__contains__, "one of " + ", ".join(choices)
+
+
+_POSITIVE: Rule = (lambda x: 0 < x < math.inf, "above 0")
+_NOT_NEGATIVE: Rule = (lambda x: 0 <= x < math.inf, "0 or more")
+_BELOW_ONE: Rule = (lambda x: 0 <= x < 1, "at least 0 and below 1")
+_UP_TO_ONE: Rule = (lambda x: 0 < x <= 1, "above 0 and at most 1")
+_TWO_OR_MORE: Rule = (lambda x: x >= 2, "2 or more")
+
+# A number that is not listed must be above 0.
+_RULES: dict[str, Rule] = {
+    "seed": (lambda x: 0 <= x < 2**31, "from 0 to 2**31 - 1"),
+    "task": _one_of("classification", "fewshot"),
+    "data.validation_fraction": _BELOW_ONE,
+    "data.crop_fraction": _UP_TO_ONE,
+    "data.workers": _NOT_NEGATIVE,
+    "augment.pad": _NOT_NEGATIVE,
+    "augment.jitter": _BELOW_ONE,
+    "augment.cutout": _NOT_NEGATIVE,
+    "model.backbone": (
+        BACKBONES.fullmatch,
+        "lenet, conv4, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH, such as wrn-40-2",
+    ),
+    "model.stem": _one_of("small", "imagenet"),
+    "model.dropout": _BELOW_ONE,
+    "model.dtype": _one_of("float32", "bfloat16"),
+    "model.head": _one_of(*HEADS),
+    "model.curvature": _NOT_NEGATIVE,
+    "model.curvature_mode": _one_of("fixed", "learned", "estimated"),
+    "train.optimizer": _one_of("sgd", "adam"),
+    "train.momentum": _BELOW_ONE,
+    "train.weight_decay": _NOT_NEGATIVE,
+    "train.schedule": _one_of("cosine", "constant", "step"),
+    "train.warmup": _BELOW_ONE,
+    "train.decay_every": _UP_TO_ONE,
+    "train.label_smoothing": _BELOW_ONE,
+    "train.radius_penalty": _NOT_NEGATIVE,
+    "train.average_decay": _BELOW_ONE,
+    "fewshot.way": _TWO_OR_MORE,
+    "fewshot.train_way": _TWO_OR_MORE,
+}
+
+
+def check_config(config: ConfigDict) -> None:
+    values, defaults = flatten(config), flatten(default_config())
+    override(default_config(), values)  # names any key that a config file made up
+    for key, value in values.items():
+        if value is None:
+            if defaults[key] is not None and key != "model.clip_radius":
+                raise UserError(f"{key} cannot be None")
+        elif key in _RULES or type(value) in (int, float):
+            holds, expected = _RULES.get(key, _POSITIVE)
+            if not holds(value):
+                raise UserError(f"{key} must be {expected}, not {value!r}")
+    _check_combinations(config)
+
+
+def _check_combinations(config: ConfigDict) -> None:
+    model, fewshot = config.model, config.task == "fewshot"
+    if not fewshot and config.train.batch_size % jax.device_count():
+        raise UserError(
+            f"train.batch_size is {config.train.batch_size}, "
+            f"which does not divide over {jax.device_count()} devices"
+        )
+    if fewshot and model.head not in ("poincare", "linear"):
+        raise UserError("a few-shot model.head is poincare, or linear for Euclidean prototypes")
+    if model.sphere and model.clip_radius is None:
+        raise UserError("model.sphere needs a radius: set model.clip_radius")
+    if model.curvature_mode == "learned" and model.curvature == 0:
+        raise UserError("a learned model.curvature must start above 0")
+    if model.pretrained and not model.backbone.startswith("resnet"):
+        raise UserError(f"model.pretrained loads ResNets, but model.backbone is {model.backbone}")

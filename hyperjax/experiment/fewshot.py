@@ -1,0 +1,47 @@
+"""A few-shot run's accuracy on episodes of any way and shot."""
+
+import functools
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from hyperjax import data
+from hyperjax.evaluation.fewshot import episode_accuracy
+from hyperjax.experiment.run import Run
+from hyperjax.models import prototype_logits
+
+
+def evaluate_episodes(
+    run: Run,
+    dataset: data.Dataset,
+    way: int | None = None,
+    shot: int | None = None,
+    queries: int | None = None,
+    episodes: int | None = None,
+) -> dict[str, Any]:
+    """Mean accuracy on the test classes and its 95% interval. Defaults are the config's."""
+    return score_episodes(run, dataset.test, way=way, shot=shot, queries=queries, episodes=episodes)
+
+
+def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[str, Any]:
+    settings = _settings(run.config) | {k: v for k, v in changes.items() if v is not None}
+    indices = data.draw_episodes(split, **settings, seed=run.config.seed)
+    embeddings = run(split.images, "embed").embeddings
+    c = run.curvature if run.network.hyperbolic else None
+    # The temperature does not change which prototype is nearest.
+    logits = functools.partial(prototype_logits, shot=settings["shot"], c=c, temperature=1.0)
+    accuracy, interval = episode_accuracy(logits, embeddings, indices)
+    return settings | {"accuracy": accuracy, "interval": interval}
+
+
+def check_episodes(config: ConfigDict, dataset: data.Dataset) -> None:
+    """Refuse now, not after training, episodes that the validation or test classes cannot fill."""
+    for split in (dataset.validation, dataset.test):
+        if split is not None:
+            data.draw_episodes(split, **_settings(config) | {"episodes": 1}, seed=0)
+
+
+def _settings(config: ConfigDict) -> dict[str, int]:
+    fewshot = config.fewshot
+    shape = {"way": fewshot.way, "shot": fewshot.shot, "queries": fewshot.queries}
+    return shape | {"episodes": fewshot.test_episodes}

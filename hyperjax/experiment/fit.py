@@ -1,0 +1,108 @@
+"""One stretch of training: restore, run the loop, and log, validate and save on the way."""
+
+import contextlib
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from etils import epath
+from jaxtyping import PyTree
+from ml_collections import ConfigDict
+
+from hyperjax import data, parallel
+from hyperjax.errors import UserError
+from hyperjax.experiment import build, start
+from hyperjax.experiment.monitor import Monitor
+from hyperjax.experiment.run import Run, network_of
+from hyperjax.experiment.scores import validation_accuracy
+from hyperjax.experiment.workdir import Record, write_record
+from hyperjax.training import checkpoints
+from hyperjax.training.loop import Diverged, run_steps
+from hyperjax.training.signals import Stopped
+from hyperjax.training.step import State, Variables, make_step
+
+_NOT_VALIDATED = np.float32(-1)
+
+
+def fit(
+    workdir: epath.Path,
+    record: Record,
+    dataset: data.Dataset,
+    feed: data.Feed,
+    pretrained: Variables | None,
+    received_signal: Callable[[], int],
+) -> tuple[Run, int | None]:
+    """Train to the last step. It returns the run to test, and the step that it resumed from."""
+    config, train = record.config, record.config.train
+    total = build.total_steps(config, len(dataset.train.labels))
+    rate = build.learning_rate(config, total)
+    optimizer = build.optimizer(config, rate)
+    directory = workdir / "checkpoints"
+    resumed_from, state, best_accuracy, weights = _restore(
+        directory, start.first_state(record, optimizer, pretrained)
+    )
+    first = resumed_from or 0
+    run = Run(workdir, record, network_of(record), weights, first)
+    if parallel.is_leader():
+        write_record(workdir, record)
+    if first == total:
+        return run, resumed_from
+
+    loss = build.loss(config, network_of(record, build.training_dtype(config)))
+    saves = _every(train.checkpoint_every, total)
+    validations = _every(train.validate_every, total) if dataset.validation else set()
+    with contextlib.ExitStack() as stack:
+        monitor = stack.enter_context(contextlib.closing(Monitor(run, dataset.train, total, rate)))
+        if parallel.is_leader():
+            writer = stack.enter_context(contextlib.closing(checkpoints.Writer(directory, first)))
+        pauses = run_steps(
+            make_step(feed.batch, loss, optimizer, train.average_decay),
+            state,
+            feed.resident,
+            stack.enter_context(contextlib.closing(feed.inputs(first))),
+            pauses=sorted(saves | validations | monitor.tracked_steps),
+            steps_per_dispatch=train.steps_per_dispatch or (10 if parallel.on_accelerator() else 1),
+            on_metrics=monitor.log_step,
+            received_signal=received_signal,
+        )
+        for step, state, signal in pauses:
+            current = dataclasses.replace(run, variables=state.weights, step=step)
+            monitor.track(current)
+            if not train.keep_best or best_accuracy == _NOT_VALIDATED:
+                weights = state.weights
+            if step in validations:
+                accuracy = validation_accuracy(current, dataset)
+                monitor.log_validation(step, accuracy)
+                if np.float32(accuracy) > best_accuracy:
+                    best_accuracy, weights = np.float32(accuracy), state.weights
+            if (step in saves or signal) and parallel.is_leader():
+                monitor.flush()  # first, so that no checkpoint is ahead of the logs
+                writer.save(step, _items(state, best_accuracy, weights))
+            if signal and step < total:
+                raise Stopped(step, signal)
+    return dataclasses.replace(run, variables=weights, step=total), resumed_from
+
+
+def _every(period: int, total: int) -> set[int]:
+    return {*range(period, total, period), total}
+
+
+def _items(state: State, best_accuracy: np.float32, weights: Variables) -> dict[str, PyTree]:
+    return {"state": {**state._asdict(), "best_accuracy": best_accuracy}, "weights": weights}
+
+
+def _restore(
+    directory: epath.Path, fresh: State
+) -> tuple[int | None, State, np.float32, Variables]:
+    templates = _items(fresh, _NOT_VALIDATED, fresh.weights)
+    step, items = parallel.together(lambda: checkpoints.restore(directory, templates)) or (
+        None,
+        templates,
+    )
+    if len(set(steps := parallel.from_every_host(step))) > 1:
+        raise UserError(f"the hosts found different checkpoints in {directory}: steps {steps}")
+    best_accuracy = items["state"].pop("best_accuracy")
+    return step, State(**items["state"]), best_accuracy, items["weights"]

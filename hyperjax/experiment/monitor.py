@@ -1,0 +1,78 @@
+"""What a user sees of training: the progress bar and the logs. Only the leader writes."""
+
+import math
+
+import jax
+import numpy as np
+import optax
+
+from hyperjax import data, parallel
+from hyperjax.experiment import build
+from hyperjax.experiment.run import Run
+from hyperjax.training.logs import Logs
+
+_TRACKED_IMAGES = 6
+_TRACKED_STEPS = 40
+
+
+class Monitor:
+    def __init__(self, run: Run, split: data.Split, total: int, rate: optax.Schedule) -> None:
+        self._config, self._total = run.config, total
+        self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
+        self._logs = Logs(run.workdir, keep_until=run.step) if parallel.is_leader() else None
+        # Closest at first, when embeddings move most; tens, to end on whole dispatches.
+        shares = np.linspace(0, 1, _TRACKED_STEPS + 1)[1:] ** 2
+        self.tracked_steps = {min(math.ceil(share * total / 10) * 10, total) for share in shares}
+        labels, firsts = np.unique(split.labels, return_index=True)
+        self._labels = labels[:_TRACKED_IMAGES].tolist()
+        self._images = split.images[firsts[:_TRACKED_IMAGES]]
+        self._status = {"loss": "?", "images/s": "?"}
+        parallel.say(_describe(run))
+        self._bar = parallel.progress_bar(
+            "train", total=total, initial=run.step, unit="step", mininterval=1
+        )
+
+    def log_step(self, step: int, metrics: dict[str, float]) -> None:
+        self._status["loss"] = f"{metrics['loss']:.4f}"
+        if steps_per_second := self._bar.format_dict.get("rate"):
+            images_per_second = steps_per_second * build.images_per_step(self._config)
+            self._status["images/s"] = f"{images_per_second:.0f}"
+        self._bar.set_postfix(self._status, refresh=False)
+        self._bar.update()
+        if self._logs and (step in (1, self._total) or step % self._config.train.log_every == 0):
+            self._logs.scalars(step, metrics | {"learning_rate": float(self._rates[step - 1])})
+
+    def log_validation(self, step: int, accuracy: float) -> None:
+        self._status["validation"] = f"{accuracy:.2%}"
+        if self._logs:
+            self._logs.scalars(step, {"validation_accuracy": accuracy})
+
+    def track(self, run: Run) -> None:
+        """Log where a few training images are embedded, if this is a step for it."""
+        if run.step in self.tracked_steps:
+            embeddings = run(self._images).embeddings.astype(float).round(6).tolist()
+            if self._logs:
+                self._logs.paths(run.step, {"labels": self._labels, "embeddings": embeddings})
+
+    def flush(self) -> None:
+        if self._logs:
+            self._logs.flush()
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._logs:
+            self._logs.close()
+
+
+def _describe(run: Run) -> str:
+    model, network = run.config.model, run.network
+    parameters = sum(leaf.size for leaf in jax.tree.leaves(run.variables["params"]))
+    clipping = "no clipping" if network.clip_radius is None else f"r = {network.clip_radius:.3g}"
+    curvature = f", c = {network.c:.3g}" if network.hyperbolic else ""
+    start = f"Resuming from step {run.step}" if run.step else "Starting"
+    return (
+        f"{start} in {run.workdir}\n"
+        f"{model.backbone} with a {model.head} head ({clipping}{curvature}): "
+        f"{parameters:,} parameters, {len(run.class_names)} classes, "
+        f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+    )

@@ -1,0 +1,17 @@
+"""A pretrained ResNet on its own, for measuring the geometry of a data set."""
+
+import functools
+
+from jax.tree_util import Partial
+
+from hyperjax.data import Preprocessing
+from hyperjax.models import Network, pretrained
+
+
+def feature_extractor(name_or_file: str) -> tuple[Partial, Preprocessing]:
+    """A function from images in [0, 1] to pooled features, and how to prepare images for it."""
+    resnet, variables, _ = pretrained.load(name_or_file)
+    network = Network(resnet, None, pretrained.MEAN, pretrained.STD)
+    nested = {collection: {"backbone": values} for collection, values in variables.items()}
+    extract = Partial(functools.partial(network.apply, method="features"), nested)
+    return extract, Preprocessing((224, 224, 3), 0.875, pretrained.MEAN, pretrained.STD)

@@ -1,0 +1,119 @@
+"""A trained network, loaded from its work directory."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from etils import epath
+from jax.tree_util import Partial
+from ml_collections import ConfigDict
+
+from hyperjax import data, files, parallel
+from hyperjax.config import override
+from hyperjax.errors import UserError
+from hyperjax.experiment import build
+from hyperjax.experiment.workdir import Record, read_record
+from hyperjax.models import Network, Outputs
+from hyperjax.nn.curvature import at_curvature
+from hyperjax.training import checkpoints
+from hyperjax.training.step import Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """Call it on images for their logits, features and embeddings, in float32 on any platform."""
+
+    workdir: epath.Path
+    record: Record
+    network: Network
+    variables: Variables
+    step: int
+
+    def __call__(self, images: Any, description: str | None = None) -> Outputs:
+        """`images` are uint8 arrays or PIL images, of any size: they are prepared as in training."""
+        if getattr(images, "shape", ())[1:] != self.preprocessing.shape or (
+            isinstance(images, np.ndarray | jax.Array) and images.dtype != np.uint8
+        ):
+            images = data.preprocess(images, self.preprocessing)
+        return apply_to_pixels(self.forward, images, description)
+
+    @property
+    def forward(self) -> Partial:
+        """A pure function of float images in [0, 1], with true gradients."""
+        return Partial(self.network.apply, self.variables)
+
+    @property
+    def classify(self) -> Partial:
+        """A pure function from clipped features to logits."""
+        return Partial(functools.partial(self.network.apply, method="classify"), self.variables)
+
+    @property
+    def config(self) -> ConfigDict:
+        return self.record.config
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        return self.record.class_names
+
+    @property
+    def preprocessing(self) -> data.Preprocessing:
+        return self.record.preprocessing
+
+    @property
+    def is_fewshot(self) -> bool:
+        return self.config.task == "fewshot"
+
+    @property
+    def curvature(self) -> float:
+        """The c that training ended with; 0 for the linear head."""
+        return float(self.network.bind(self.variables).curvature())
+
+    def hyperplanes(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The points p and normals a of a Poincaré head, one row a class."""
+        if self.config.model.head != "poincare" or self.is_fewshot:
+            return None
+        head = self.variables["params"]["head"]
+        c = self.curvature if self.network.learn_curvature else None
+        return np.asarray(at_curvature(head["p"], c)), np.asarray(head["a"])
+
+    def dataset(self, path: str | None = None) -> data.Dataset:
+        """The run's data, from `path` if it has moved."""
+        return build.dataset(override(self.config, {"data.path": path} if path else {}))
+
+
+def load(workdir: epath.PathLike) -> Run:
+    """The newest checkpoint of a run. Nothing is written, and the training data is not needed."""
+    workdir = files.absolute(workdir)
+    record = read_record(workdir)
+    network = network_of(record)
+    template = jax.eval_shape(lambda: initial_variables(network, record, jax.random.key(0)))
+    restored = checkpoints.restore(workdir / "checkpoints", {"weights": template})
+    if restored is None:
+        raise UserError(f"{workdir} has no checkpoint yet")
+    step, items = restored
+    return Run(workdir, record, network, items["weights"], step)
+
+
+def network_of(record: Record, dtype: str = "float32") -> Network:
+    classes, c = len(record.class_names), record.initial_curvature
+    return build.network(record.config, record.preprocessing, classes, c, dtype)
+
+
+def initial_variables(network: Network, record: Record, key: jax.Array) -> Variables:
+    return dict(network.init(key, jnp.zeros((1, *record.preprocessing.shape))))
+
+
+def apply_to_pixels(forward: Partial, images: Any, description: str | None = None) -> Any:
+    """Apply a function of float images to uint8 ones, in batches, on every device."""
+    pixels_per_device = 2**22 if parallel.on_accelerator() else 2**17
+    per_device = max(pixels_per_device // (images.shape[1] * images.shape[2]), 8)
+    function = parallel.compile_with(Partial(_on_pixels, forward))
+    return parallel.map_batches(function, images, per_device * jax.device_count(), description)
+
+
+def _on_pixels(forward: Callable, pixels: jax.Array) -> Any:
+    return forward(pixels / 255)

@@ -1,0 +1,41 @@
+"""The accuracy by which a run is validated and tested."""
+
+from typing import Any
+
+import numpy as np
+from jax.tree_util import Partial
+
+from hyperjax import data
+from hyperjax.experiment.fewshot import evaluate_episodes, score_episodes
+from hyperjax.experiment.run import Run, apply_to_pixels
+
+
+def validation_accuracy(run: Run, dataset: data.Dataset) -> float:
+    assert dataset.validation is not None
+    if run.is_fewshot:
+        episodes = run.config.fewshot.validation_episodes
+        return score_episodes(run, dataset.validation, episodes=episodes)["accuracy"]
+    return _accuracy(run, dataset.validation, "validate")
+
+
+def final_scores(run: Run, dataset: data.Dataset) -> dict[str, Any]:
+    """In a few-shot run `test_count` counts episodes, and `test_interval` is the 95% interval."""
+    if run.is_fewshot:
+        test = evaluate_episodes(run, dataset)
+        scores = {f"test_{key}": test[key] for key in ("accuracy", "interval")}
+        scores["test_count"] = test["episodes"]
+    else:
+        accuracy = _accuracy(run, dataset.test, "test")
+        scores = {"test_accuracy": accuracy, "test_count": len(dataset.test.labels)}
+    if dataset.validation is not None:
+        scores["validation_accuracy"] = validation_accuracy(run, dataset)
+    return scores
+
+
+def _accuracy(run: Run, split: data.Split, description: str) -> float:
+    predictions = apply_to_pixels(Partial(_predict, run.forward), split.images, description)
+    return float(np.mean(predictions == split.labels))
+
+
+def _predict(forward: Partial, images: Any) -> Any:
+    return forward(images).logits.argmax(-1)

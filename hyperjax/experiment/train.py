@@ -1,0 +1,42 @@
+"""A config in, a trained and tested run out."""
+
+import dataclasses
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hyperjax import files, parallel
+from hyperjax.experiment import build, start
+from hyperjax.experiment import workdir as workdirs
+from hyperjax.experiment.checks import check_config
+from hyperjax.experiment.fit import fit
+from hyperjax.experiment.scores import final_scores
+from hyperjax.training import signals
+
+
+def train_and_evaluate(
+    config: ConfigDict, workdir: epath.PathLike | None = None, name: str = "run"
+) -> tuple[epath.Path, dict[str, Any]]:
+    """Train, or resume, the run in `workdir` (by default `runs/NAME-HASH`), and test it.
+
+    It returns the work directory and what it wrote to `results.json`. After SIGTERM or Ctrl-C it
+    saves, and raises `Stopped`.
+    """
+    parallel.together(lambda: check_config(config))
+    dataset, record, pretrained = parallel.together(lambda: start.read_inputs(config))
+    workdirs.check_hosts_agree(record)
+    feed = parallel.together(lambda: build.feed(config, dataset.train))
+    workdir = files.absolute(workdir or workdirs.default_path(name, record))
+
+    with signals.deferred() as received_signal, workdirs.claim(workdir):
+        earlier = parallel.together(lambda: workdirs.earlier_record(workdir, record))
+        if earlier is not None:
+            record = dataclasses.replace(earlier, config=config)
+        elif config.model.curvature_mode == "estimated":
+            record = start.with_estimated_curvature(record, dataset.train, pretrained)
+        run, resumed_from = fit(workdir, record, dataset, feed, pretrained, received_signal)
+        results = final_scores(run, dataset) | {"steps": run.step, "resumed_from": resumed_from}
+        if parallel.is_leader():
+            files.write_json(workdir / "results.json", results)
+    return workdir, results

@@ -1,0 +1,156 @@
+"""A work directory's `config.json`, and the checks that keep two experiments out of one."""
+
+import contextlib
+import dataclasses
+import fcntl
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+from flax.traverse_util import flatten_dict
+from ml_collections import ConfigDict
+
+from hyperjax import files, parallel
+from hyperjax.config import default_config, experiment_keys, override
+from hyperjax.data import Preprocessing
+from hyperjax.errors import UserError
+
+FORMAT_VERSION = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Record:
+    """What `config.json` holds: enough to rebuild the network without its training data."""
+
+    config: ConfigDict
+    class_names: tuple[str, ...]
+    preprocessing: Preprocessing
+    initial_curvature: float  # the config's, unless it was estimated
+    fingerprints: dict[str, str]  # of the data and of pretrained weights, whose paths may change
+
+    def identity(self) -> dict[str, Any]:
+        contents = {f"{name} (contents)": value for name, value in self.fingerprints.items()}
+        return experiment_keys(self.config) | contents
+
+
+def default_path(name: str, record: Record) -> epath.Path:
+    """`runs/NAME-HASH`. Keys at their defaults stay out of the hash, so new ones leave it alone."""
+    defaults = experiment_keys(default_config())
+    chosen = {k: v for k, v in record.identity().items() if k not in defaults or v != defaults[k]}
+    digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
+    return epath.Path("runs") / f"{name}-{digest[:8]}"
+
+
+def read_record(workdir: epath.Path) -> Record:
+    path = workdir / "config.json"
+    if not path.exists():
+        raise UserError(f"{workdir} is not a work directory: it has no config.json")
+    try:
+        stored = json.loads(path.read_text())
+        version, facts = stored.pop("format_version"), stored.pop("run")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or was not written by hyperjax") from error
+    if version != FORMAT_VERSION:
+        raise UserError(
+            f"{workdir} has format {version}, and this hyperjax reads {FORMAT_VERSION}: upgrade it"
+        )
+    preprocessing = {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in facts["preprocessing"].items()
+    }
+    return Record(
+        config=override(default_config(), flatten_dict(stored, sep=".")),
+        class_names=tuple(facts["class_names"]),
+        preprocessing=Preprocessing(**preprocessing),
+        initial_curvature=facts["initial_curvature"],
+        fingerprints=facts["fingerprints"],
+    )
+
+
+def write_record(workdir: epath.Path, record: Record) -> None:
+    facts = dataclasses.asdict(record)
+    config = facts.pop("config").to_dict()
+    for key in ("path", "tfds_dir"):  # so that evaluation finds the data from any directory
+        config["data"][key] = config["data"][key] and str(files.absolute(config["data"][key]))
+    stored = {"format_version": FORMAT_VERSION, **config, "run": facts}
+    files.write_json(workdir / "config.json", stored)
+
+
+def earlier_record(workdir: epath.Path, record: Record) -> Record | None:
+    """The record of the run in `workdir`, if there is one. Another experiment's is refused."""
+    if not (workdir / "config.json").exists():
+        for name in ("checkpoints", "metrics.jsonl", "paths.jsonl", "results.json"):
+            if (workdir / name).exists():
+                raise UserError(f"{workdir} holds {name} but no config.json: choose another")
+        return None
+    earlier = read_record(workdir)
+    if differences := _differences(earlier.identity(), record.identity()):
+        raise UserError(
+            f"{workdir} holds a different experiment; choose another --workdir.\n{differences}"
+        )
+    return earlier
+
+
+def check_hosts_agree(record: Record) -> None:
+    """Hosts with different settings would wait for each other at different steps."""
+    cadence = {k: record.config.train[k] for k in _CADENCE}
+    leaders, *others = parallel.from_every_host(record.identity() | cadence)
+    for host, other in enumerate(others, 1):
+        if differences := _differences(other, leaders):
+            raise UserError(f"host {host} runs a different experiment from host 0.\n{differences}")
+
+
+_CADENCE = ("checkpoint_every", "validate_every", "steps_per_dispatch")
+
+
+@contextlib.contextmanager
+def claim(workdir: epath.Path) -> Iterator[None]:
+    """Make `workdir`, keep other runs out of it, and check that every host sees it."""
+    marker = workdir / f".shared-{parallel.from_every_host(uuid.uuid4().hex)[0]}"
+    with contextlib.ExitStack() as held:
+
+        def create() -> None:
+            if parallel.is_leader():
+                workdir.mkdir(parents=True, exist_ok=True)
+                held.enter_context(_lock(workdir))
+                marker.write_text("")
+
+        parallel.together(create)
+        seen = parallel.from_every_host(marker.exists())
+        if parallel.is_leader():
+            marker.unlink()
+        if not all(seen):
+            raise UserError(
+                f"host {seen.index(False)} does not share host 0's work directory: "
+                "use a gs:// path, or a file system that all hosts mount"
+            )
+        yield
+
+
+@contextlib.contextmanager
+def _lock(workdir: epath.Path) -> Iterator[None]:
+    if files.is_remote(workdir):
+        yield
+        return
+    descriptor = os.open(workdir, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # some network file systems have no locks
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"another run is training in {workdir} now") from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _differences(there: dict[str, Any], here: dict[str, Any]) -> str:
+    return "\n".join(
+        f"  {key}: {there.get(key)!r} there, {here.get(key)!r} here"
+        for key in sorted(there.keys() | here.keys())
+        if there.get(key) != here.get(key)
+    )
