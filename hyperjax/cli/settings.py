@@ -6,7 +6,7 @@ from pathlib import Path
 from ml_collections import ConfigDict
 
 from hyperjax import configs
-from hyperjax.config import override
+from hyperjax.config import override, parse_value
 from hyperjax.errors import UserError
 
 _SHIPPED = Path(configs.__file__).parent
@@ -27,8 +27,13 @@ def split_settings(argv: list[str], prefix: str) -> tuple[dict[str, str], list[s
     return settings, others
 
 
-def load_config(choice: str) -> tuple[str, ConfigDict]:
-    """A name for the run, and the config of a file or a shipped name, with variants applied."""
+def refuse_arguments(argv: list[str]) -> None:
+    if argv[1:]:
+        raise UserError(f"unexpected argument {argv[1]!r}: settings look like --config.KEY=VALUE")
+
+
+def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]:
+    """A name for the run, and the config of a file or shipped name, with variants and settings."""
     source, _, variants = choice.partition(":")
     path = Path(source) if source.endswith(".py") else _SHIPPED / f"{source}.py"
     if not path.is_file():
@@ -46,4 +51,5 @@ def load_config(choice: str) -> tuple[str, ConfigDict]:
             choices = ", ".join(known) or "none"
             raise UserError(f"{source} has no variant {variant!r}; it has {choices}")
         config = override(config, known[variant])
+    config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
     return "-".join([path.stem, *chosen]), config

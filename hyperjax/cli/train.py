@@ -12,18 +12,14 @@ from absl import flags
 
 from hyperjax import parallel
 from hyperjax.cli.common import run_command
-from hyperjax.cli.settings import load_config, split_settings
-from hyperjax.config import override, parse_value
-from hyperjax.errors import UserError
+from hyperjax.cli.settings import load_config, refuse_arguments, split_settings
 from hyperjax.experiment import train_and_evaluate
 
 
 def main(settings: dict[str, str], argv: list[str]) -> None:
-    if argv[1:]:
-        raise UserError(f"unexpected argument {argv[1]!r}: settings look like --config.KEY=VALUE")
-    name, config = load_config(flags.FLAGS.config)
-    config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
-    workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, name)
+    refuse_arguments(argv)
+    name, config = load_config(flags.FLAGS.config, settings)
+    workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, stem=f"runs/{name}")
     unit = "episodes" if config.task == "fewshot" else "images"
     parallel.say(
         f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}. "

@@ -2,15 +2,11 @@
 
 import contextlib
 import dataclasses
-import math
 from collections.abc import Callable
-from typing import Any
 
-import jax
 import numpy as np
 from etils import epath
 from jaxtyping import PyTree
-from ml_collections import ConfigDict
 
 from hyperjax import data, parallel
 from hyperjax.errors import UserError
@@ -20,7 +16,7 @@ from hyperjax.experiment.run import Run, network_of
 from hyperjax.experiment.scores import validation_accuracy
 from hyperjax.experiment.workdir import Record, write_record
 from hyperjax.training import checkpoints
-from hyperjax.training.loop import Diverged, run_steps
+from hyperjax.training.loop import run_steps
 from hyperjax.training.signals import Stopped
 from hyperjax.training.step import State, Variables, make_step
 

@@ -34,7 +34,7 @@ class Run:
     step: int
 
     def __call__(self, images: Any, description: str | None = None) -> Outputs:
-        """`images` are uint8 arrays or PIL images, of any size: they are prepared as in training."""
+        """`images` are uint8 arrays or PIL images, of any size, to prepare as in training."""
         if getattr(images, "shape", ())[1:] != self.preprocessing.shape or (
             isinstance(images, np.ndarray | jax.Array) and images.dtype != np.uint8
         ):

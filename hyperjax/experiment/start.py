@@ -12,8 +12,8 @@ from ml_collections import ConfigDict
 from hyperjax import data
 from hyperjax.errors import UserError
 from hyperjax.experiment import build
-from hyperjax.experiment.run import apply_to_pixels, initial_variables, network_of
 from hyperjax.experiment.fewshot import check_episodes
+from hyperjax.experiment.run import apply_to_pixels, initial_variables, network_of
 from hyperjax.experiment.workdir import Record
 from hyperjax.manifolds import hyperbolicity
 from hyperjax.models import pretrained as pretrained_weights

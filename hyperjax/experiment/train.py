@@ -1,6 +1,7 @@
 """A config in, a trained and tested run out."""
 
 import dataclasses
+import json
 from typing import Any
 
 from etils import epath
@@ -16,9 +17,13 @@ from hyperjax.training import signals
 
 
 def train_and_evaluate(
-    config: ConfigDict, workdir: epath.PathLike | None = None, name: str = "run"
+    config: ConfigDict,
+    workdir: epath.PathLike | None = None,
+    *,
+    stem: str = "runs/run",
+    skip_finished: bool = False,
 ) -> tuple[epath.Path, dict[str, Any]]:
-    """Train, or resume, the run in `workdir` (by default `runs/NAME-HASH`), and test it.
+    """Train, or resume, the run in `workdir` (by default `STEM-HASH`), and test it.
 
     It returns the work directory and what it wrote to `results.json`. After SIGTERM or Ctrl-C it
     saves, and raises `Stopped`.
@@ -27,10 +32,12 @@ def train_and_evaluate(
     dataset, record, pretrained = parallel.together(lambda: start.read_inputs(config))
     workdirs.check_hosts_agree(record)
     feed = parallel.together(lambda: build.feed(config, dataset.train))
-    workdir = files.absolute(workdir or workdirs.default_path(name, record))
+    workdir = files.absolute(workdir or workdirs.default_path(stem, record))
 
     with signals.deferred() as received_signal, workdirs.claim(workdir):
         earlier = parallel.together(lambda: workdirs.earlier_record(workdir, record))
+        if skip_finished and (workdir / "results.json").exists():
+            return workdir, json.loads((workdir / "results.json").read_text())
         if earlier is not None:
             record = dataclasses.replace(earlier, config=config)
         elif config.model.curvature_mode == "estimated":

@@ -37,12 +37,12 @@ class Record:
         return experiment_keys(self.config) | contents
 
 
-def default_path(name: str, record: Record) -> epath.Path:
-    """`runs/NAME-HASH`. Keys at their defaults stay out of the hash, so new ones leave it alone."""
+def default_path(stem: str, record: Record) -> epath.Path:
+    """`STEM-HASH`. Keys at their defaults stay out of the hash, so new ones leave it alone."""
     defaults = experiment_keys(default_config())
     chosen = {k: v for k, v in record.identity().items() if k not in defaults or v != defaults[k]}
     digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
-    return epath.Path("runs") / f"{name}-{digest[:8]}"
+    return epath.Path(f"{stem}-{digest[:8]}")
 
 
 def read_record(workdir: epath.Path) -> Record:

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from hyperjax.manifolds import poincare
 from hyperjax.models.layers import Features, Images, Training
-from hyperjax.nn import Curvature, BusemannMLR, LorentzMLR, PoincareMLR
+from hyperjax.nn import BusemannMLR, Curvature, LorentzMLR, PoincareMLR
 
 _HYPERBOLIC_HEADS = {"poincare": PoincareMLR, "lorentz": LorentzMLR, "busemann": BusemannMLR}
 HEADS = ("linear", *_HYPERBOLIC_HEADS)

@@ -1,0 +1,23 @@
+"""CIFAR-100 with a modern recipe, aimed at 80% in five minutes on one H100. Not yet tuned."""
+
+from ml_collections import ConfigDict
+
+from hyperjax.configs import cifar100
+
+VARIANTS = cifar100.VARIANTS
+
+
+def get_config() -> ConfigDict:
+    config = cifar100.get_config()
+    config.augment.cutout = 12
+    config.model.backbone = "wrn-16-8"
+    config.model.dropout = 0.0
+    config.model.head = "busemann"
+    config.model.clip_radius = 2.0
+    config.model.riemannian_gradient = False
+    config.train.batch_size = 512
+    config.train.learning_rate = 0.4
+    config.train.warmup = 0.05
+    config.train.label_smoothing = 0.1
+    config.train.average_decay = 0.995
+    return config

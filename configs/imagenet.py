@@ -1,0 +1,23 @@
+"""ResNet-18 on ImageNet, as in the paper."""
+
+from ml_collections import ConfigDict
+
+from hyperjax.config import default_config
+from hyperjax.configs import HEAD_VARIANTS
+
+VARIANTS = HEAD_VARIANTS
+
+
+def get_config() -> ConfigDict:
+    config = default_config()
+    config.data.name = "imagenet2012"
+    config.data.image_size = 224
+    config.data.crop_fraction = 0.875
+    config.augment.resized_crop = True
+    config.augment.flip = True
+    config.model.stem = "imagenet"
+    config.train.batch_size = 256
+    config.train.weight_decay = 1e-4
+    config.train.schedule = "step"  # a tenth every 30 of the 100 epochs
+    config.train.steps_per_dispatch = 1  # the steps are long, and their inputs large
+    return config

@@ -1,0 +1,37 @@
+"""Many runs, one after another: each config at every point of a grid."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from etils import epath
+from ml_collections import ConfigDict
+
+from hyperjax import parallel
+from hyperjax.config import override
+from hyperjax.experiment.checks import check_config
+from hyperjax.experiment.train import train_and_evaluate
+from hyperjax.training.loop import Diverged
+
+
+def sweep(
+    configs: Mapping[str, ConfigDict], grid: Mapping[str, Sequence[Any]], folder: epath.PathLike
+) -> tuple[list[epath.Path], list[str]]:
+    """Train what has not finished, in `folder/NAME-HASH`.
+
+    It returns the finished work directories, and a line for each run that diverged.
+    """
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    runs = [(name, point, override(configs[name], point)) for point in points for name in configs]
+    for _, _, config in runs:  # all of them now, rather than one of them hours from now
+        check_config(config)
+    finished, diverged = [], []
+    for index, (name, point, config) in enumerate(runs, 1):
+        label = " ".join([name, *(f"{key}={value}" for key, value in point.items())])
+        parallel.say(f"Run {index} of {len(runs)}: {label}")
+        try:
+            stem = str(epath.Path(folder) / name)
+            finished.append(train_and_evaluate(config, stem=stem, skip_finished=True)[0])
+        except Diverged as error:
+            diverged.append(f"{label}: {error}")
+    return finished, diverged
