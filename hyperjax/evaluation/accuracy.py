@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from hyperjax.errors import UserError
 
@@ -39,7 +40,7 @@ def evaluate_accuracy(
     logits: Float[np.ndarray, "n classes"],
     labels: Int[np.ndarray, " n"],
     class_names: Sequence[str] | None = None,
-    superclasses: Sequence[Any] | None = None,
+    superclasses: ArrayLike | None = None,
 ) -> dict[str, Any]:
     """Top-1, top-5 and per-class accuracy, and the expected calibration error.
 
@@ -85,7 +86,7 @@ def _calibration(confidence: np.ndarray, correct: np.ndarray) -> dict[str, Any]:
 
 
 def _hierarchy(
-    truth: np.ndarray, mistakes: np.ndarray, superclasses: Sequence[Any] | None
+    truth: np.ndarray, mistakes: np.ndarray, superclasses: ArrayLike | None
 ) -> dict[str, float | None]:
     if superclasses is None or not len(mistakes):
         return {"mistakes_in_superclass": None, "mistakes_in_superclass_by_chance": None}

@@ -68,12 +68,6 @@ def evaluate_attacks(
     `images` are NHWC, uint8 or floats in [0, 1]; `indices` picks some of them. Pass `model` as a
     `jax.tree_util.Partial` to keep its weights out of the compiled programs.
     """
-    attacks = {
-        "fgsm": FGSM,
-        "pgd": PGD(budget.steps),
-        "after_margin": MarginPGD(budget.margin_steps),
-        "worst_case": Square(budget.queries),
-    }
     attacker = Attacker(model, budget.epsilons, seed=seed, batch_size=batch_size)
     indices = np.arange(len(labels)) if indices is None else indices
     if len(images) != len(labels) or not len(indices):
@@ -81,28 +75,28 @@ def evaluate_attacks(
     pixels = len(indices) * len(budget.epsilons) * np.prod(images.shape[1:])
     blocks = np.array_split(indices, min(len(indices), 1 + pixels // POOL_PIXELS))
 
-    correct, survivors = 0, {name: np.zeros(len(budget.epsilons)) for name in attacks}
-    for rows in blocks:
-        targets = attacker.aim(images[rows], np.asarray(labels)[rows], rows)
-        correct += int(targets.correct.sum())
-        standing = attacker.survivors(attacks["fgsm"], targets)
-        survivors["fgsm"] += standing.sum(0)
-        after_pgd = attacker.survivors(attacks["pgd"], targets)
-        survivors["pgd"] += after_pgd.sum(0)
-        standing = _nested(standing & after_pgd)
-        for restart in range(budget.restarts):
-            standing = _nested(
-                attacker.survivors(attacks["after_margin"], targets, standing, restart)
-            )
-        survivors["after_margin"] += standing.sum(0)
-        standing = _nested(attacker.survivors(attacks["worst_case"], targets, standing))
-        survivors["worst_case"] += standing.sum(0)
-    return {
-        "count": len(indices),
-        **dataclasses.asdict(budget),
-        "clean": correct / len(indices),
-        **{name: (count / len(indices)).tolist() for name, count in survivors.items()},
-    }
+    outcomes = [
+        _attack_in_turn(
+            attacker, attacker.aim(images[rows], np.asarray(labels)[rows], rows), budget
+        )
+        for rows in blocks
+    ]
+    shares = jax.tree.map(lambda *parts: np.concatenate(parts).mean(0).tolist(), *outcomes)
+    return {"count": len(indices), **dataclasses.asdict(budget), **shares}
+
+
+def _attack_in_turn(
+    attacker: "Attacker", targets: "Targets", budget: Budget
+) -> dict[str, Standing]:
+    fgsm = attacker.survivors(FGSM, targets)
+    pgd = attacker.survivors(PGD(budget.steps), targets)
+    standing = _nested(fgsm & pgd)
+    for restart in range(budget.restarts):
+        margin = MarginPGD(budget.margin_steps)
+        standing = _nested(attacker.survivors(margin, targets, standing, restart))
+    worst = _nested(attacker.survivors(Square(budget.queries), targets, standing))
+    outcome = {"fgsm": fgsm, "pgd": pgd, "after_margin": standing, "worst_case": worst}
+    return {"clean": targets.correct, **outcome}
 
 
 @dataclasses.dataclass(frozen=True)

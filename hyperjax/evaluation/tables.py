@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import statistics
+import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,12 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[str]]
     note: str = ""
     labels: int = 1
+
+    def __str__(self) -> str:
+        header, *rows = ("  ".join(row).rstrip() for row in _aligned(self, printable))
+        rule = "-" * max(map(len, [header, *rows]))
+        note = textwrap.wrap(self.note, max(len(rule), 80))
+        return "\n".join([self.title, header, rule, *rows, *note])
 
 
 def mean_and_spread(values: Sequence[float]) -> dict[str, Any]:
@@ -44,14 +51,9 @@ def percent(mean: float | None, std: float | None = None) -> str:
 
 def printable(text: str) -> str:
     """Spell out line breaks, terminal escapes and the undecodable bytes of file names."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def to_text(table: Table) -> str:
-    """The table for a terminal."""
-    header, *rows = ("  ".join(row).rstrip() for row in _aligned(table, printable))
-    rule = "-" * max(map(len, [header, *rows]))
-    return "\n".join([printable(table.title), header, rule, *rows, printable(table.note)]).rstrip()
 
 
 def to_markdown(table: Table) -> str:
@@ -59,7 +61,7 @@ def to_markdown(table: Table) -> str:
     header, *rows = _aligned(table, _escape_markdown)
     rule = ["-" * len(cell) + ("-" if i < table.labels else ":") for i, cell in enumerate(header)]
     lines = "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
-    return f"### {_escape_markdown(table.title)}\n\n{lines}\n\n{table.note}".rstrip()
+    return f"### {table.title}\n\n{lines}\n\n{table.note}".rstrip()
 
 
 def to_csv(rows: Iterable[Sequence[str | float]]) -> str:

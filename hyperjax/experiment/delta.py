@@ -1,0 +1,33 @@
+"""Gromov's δ of features that come from no run: a file of them, or a pretrained network's."""
+
+from typing import Any
+
+import numpy as np
+from etils import epath
+
+from hyperjax import data, parallel
+from hyperjax.errors import UserError
+from hyperjax.evaluation import evaluate_hyperbolicity
+from hyperjax.experiment import pretrained
+from hyperjax.experiment.run import apply_to_pixels
+
+MOST_IMAGES = 15_000  # as many as the estimate's ten samples can hold
+
+
+def delta_of_file(path: epath.PathLike, *, seed: int = 0) -> dict[str, Any]:
+    """δ of a `.npy` array with one row of features an image."""
+    try:
+        with epath.Path(path).expanduser().open("rb") as file:
+            features = np.lib.format.read_array(file, allow_pickle=False)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read {path} as a .npy array of numbers: {error}") from None
+    return evaluate_hyperbolicity(features, seed=seed)
+
+
+def delta_of_pretrained(weights: str, source: str, *, seed: int = 0) -> dict[str, Any]:
+    """δ of a pretrained ResNet's features on a TFDS data set, an `.npz` file or a folder."""
+    extract, preprocessing = parallel.together(lambda: pretrained.feature_extractor(weights))
+    images, _ = parallel.together(lambda: data.load_images(source, preprocessing))
+    if len(images) > MOST_IMAGES:
+        images = images[np.random.default_rng(seed).permutation(len(images))[:MOST_IMAGES]]
+    return evaluate_hyperbolicity(apply_to_pixels(extract, images, "Features"), seed=seed)

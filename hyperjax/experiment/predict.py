@@ -1,0 +1,51 @@
+"""A run's classes, probabilities and embeddings for the user's own images."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from etils import epath
+
+from hyperjax import data, files, parallel
+from hyperjax.evaluation.accuracy import probabilities
+from hyperjax.evaluation.tables import printable, to_csv
+from hyperjax.experiment.run import load
+from hyperjax.experiment.saved import prepare_folder
+
+RANKS = 5
+
+
+def predict(
+    workdir: epath.PathLike, source: str | Sequence[str], output: epath.PathLike | None = None
+) -> dict[str, np.ndarray]:
+    """Write `predictions.npz` and `predictions.csv`, and return the arrays of the first.
+
+    They are `files`, `embeddings`, `classes`, `probabilities` and `class_names`, the last three
+    only if the run has logits. The CSV has each file's likeliest classes, or else its embedding.
+    """
+    run = parallel.together(lambda: load(workdir))
+    images, names = parallel.together(
+        lambda: data.load_images(source, run.preprocessing, tfds_dir=run.config.data.tfds_dir)
+    )
+    folder = prepare_folder(output or run.workdir / "eval")
+    outputs = run(images, "Predicting")
+    arrays = {"files": np.array(names), "embeddings": np.asarray(outputs.embeddings)}
+    if outputs.logits is None:
+        columns = {f"embedding_{i}": x for i, x in enumerate(arrays["embeddings"].T)}
+    else:
+        class_names, shares = np.array(run.class_names), probabilities(np.asarray(outputs.logits))
+        ranking = np.argsort(-outputs.logits, kind="stable")[:, :RANKS]
+        arrays |= {"classes": class_names[ranking[:, 0]], "class_names": class_names}
+        arrays["probabilities"] = shares.astype(np.float32)
+        columns = {}
+        for rank, label in enumerate(ranking.T, 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            columns[f"class{suffix}"] = class_names[label]
+            columns[f"probability{suffix}"] = arrays["probabilities"][np.arange(len(label)), label]
+    if parallel.is_leader():
+        archive = io.BytesIO()
+        np.savez(archive, allow_pickle=False, **arrays)
+        (folder / "predictions.npz").write_bytes(archive.getvalue())
+        rows = zip(map(printable, names), *columns.values(), strict=True)
+        files.write_text(folder / "predictions.csv", to_csv([["file", *columns], *rows]))
+    return arrays

@@ -1,0 +1,157 @@
+"""The tasks of `eval.py`: what each depends on, and how it is measured and drawn."""
+
+import dataclasses
+import functools
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+
+from hyperjax import evaluation
+from hyperjax.evaluation import ood, plots
+from hyperjax.evaluation.geometry import Space
+from hyperjax.experiment import fewshot
+from hyperjax.experiment.run import Run
+from hyperjax.experiment.saved import Result
+from hyperjax.experiment.subject import Outliers, Subject
+
+DRAWN_IMAGES = 2000  # of the test set in the disk, and of each set of outliers in a histogram
+DRAWN_OUTLIERS = 300  # of each set, in the disk
+
+
+class Task(NamedTuple):
+    """`settings` checks and returns all that a result depends on, besides weights and data."""
+
+    settings: Callable[[Subject], dict[str, Any]]
+    measure: Callable[[Subject], Result]
+
+
+def _accuracy(subject: Subject) -> Result:
+    dataset = subject.dataset
+    values = evaluation.evaluate_accuracy(
+        subject.outputs.logits, dataset.test.labels, subject.run.class_names, dataset.superclasses
+    )
+    return Result(values, {"classes": plots.class_accuracy(values)})
+
+
+def _accuracy_settings(subject: Subject) -> dict[str, Any]:
+    superclasses = subject.dataset.superclasses
+    return {"superclasses": None if superclasses is None else superclasses.tolist()}
+
+
+def _attacks(subject: Subject) -> Result:
+    test, settings = subject.dataset.test, subject.settings
+    values = evaluation.evaluate_attacks(
+        Partial(_logits, subject.run.forward),
+        test.images,
+        test.labels,
+        subject.budget,
+        indices=np.sort(subject.sample(len(test.labels), settings.attack_images)),
+        seed=settings.seed,
+    )
+    return Result(values, {"attacks": plots.attack_curves(values)})
+
+
+def _logits(forward: Callable, images: jax.Array) -> jax.Array:
+    return forward(images).logits
+
+
+def _attack_settings(subject: Subject) -> dict[str, Any]:
+    settings = subject.settings
+    count = len(subject.dataset.test.labels[: settings.attack_images])
+    return {"seed": settings.seed, "count": count, **dataclasses.asdict(subject.budget)}
+
+
+def _ood(subject: Subject) -> Result:
+    run, seed, outputs = subject.run, subject.settings.seed, subject.outputs
+    inliers = evaluation.ood_scores(outputs.logits, outputs.features)
+
+    def score(name: str, outliers: Outliers, rows: np.ndarray) -> ood.Scores:
+        outputs: Any = run(outliers.take(rows), name)
+        return evaluation.ood_scores(outputs.logits, outputs.features)
+
+    results = {
+        name: evaluation.evaluate_ood(
+            inliers, functools.partial(score, name, outliers), len(outliers.images), seed=seed
+        )
+        for name, outliers in (subject.outliers or _noise(subject)).items()
+    }
+    return Result({"outliers": results}, {})
+
+
+def _noise(subject: Subject) -> dict[str, Outliers]:
+    count = min(len(subject.dataset.test.labels), 2 * DRAWN_IMAGES)
+    noise = ood.noise_images((count, *subject.run.preprocessing.shape), subject.settings.seed)
+    return {name: Outliers(images) for name, images in noise.items()}
+
+
+def _outlier_settings(subject: Subject) -> dict[str, Any]:
+    outliers = {name: outliers.fingerprint() for name, outliers in subject.outliers.items()}
+    return {"seed": subject.settings.seed, "outliers": outliers}
+
+
+def _geometry(subject: Subject) -> Result:
+    run, test, outputs = subject.run, subject.dataset.test, subject.outputs
+    space = Space(run.curvature, run.network.clip_radius)
+    values = evaluation.evaluate_geometry(
+        outputs.features, outputs.embeddings, space, seed=subject.settings.seed
+    )
+    others: dict[str, Any] = {
+        name: run(outliers.take(subject.sample(len(outliers.images), DRAWN_IMAGES)), name)
+        for name, outliers in subject.outliers.items()
+    }
+    rows = subject.sample(len(test.labels), DRAWN_IMAGES)
+    sets = {"test images": outputs, **others}
+    pictures = {
+        "disk": plots.disk(
+            outputs.embeddings[rows],
+            test.labels[rows],
+            test.class_names,
+            space,
+            {name: other.embeddings[:DRAWN_OUTLIERS] for name, other in others.items()},
+            None if run.is_fewshot else run.classify,
+        ),
+        "distances": plots.distance_histograms(
+            {name: (each.features, each.embeddings) for name, each in sets.items()}, space
+        ),
+    }
+    if training := [row for row in _log(run, "metrics.jsonl") if "loss" in row]:
+        pictures["training"] = plots.training_curves(training)
+    if paths := _log(run, "paths.jsonl"):
+        names = [run.class_names[label] for label in paths[0]["labels"]]
+        embeddings = np.array([row["embeddings"] for row in paths])
+        pictures["paths"] = plots.embedding_paths(embeddings, names, space)
+    if space.c and space.clip_radius is not None:
+        pictures["clip_radius"] = plots.allowed_radius(space)
+    return Result(values, pictures)
+
+
+def _log(run: Run, name: str) -> list[dict[str, Any]]:
+    """The rows up to the checkpoint. A run that was killed, or still goes on, has more."""
+    path = run.workdir / name
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [row for row in map(json.loads, lines) if row["step"] <= run.step]
+
+
+def _fewshot(subject: Subject) -> Result:
+    values = fewshot.evaluate_episodes(subject.run, subject.dataset, **_episodes(subject))
+    return Result(values, {})
+
+
+def _episodes(subject: Subject) -> dict[str, Any]:
+    return {
+        name: getattr(subject.settings, name) for name in ("way", "shot", "queries", "episodes")
+    }
+
+
+# Cheapest first, so that a mistake shows before the attacks have run.
+TASKS = {
+    "accuracy": Task(_accuracy_settings, _accuracy),
+    "fewshot": Task(_episodes, _fewshot),
+    "ood": Task(_outlier_settings, _ood),
+    "geometry": Task(_outlier_settings, _geometry),
+    "attacks": Task(_attack_settings, _attacks),
+}
