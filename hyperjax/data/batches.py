@@ -4,14 +4,13 @@ import itertools
 from collections.abc import Generator
 
 import jax
-import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from hyperjax.data.augmentation import Augmentation
 from hyperjax.data.dataset import Split
 from hyperjax.data.decoding import fits_on_device
 from hyperjax.data.feed import Batch, Feed, keep_on_device, stored_shape
-from hyperjax.data.order import examples_at, host_positions
+from hyperjax.data.order import examples_at, host_positions, stream_places
 from hyperjax.data.streaming import streamed_feed
 from hyperjax.errors import UserError
 
@@ -44,7 +43,7 @@ def batch_feed(
 
     def inputs(first_step: int) -> Generator[PyTree, None, None]:
         for step in itertools.count(first_step):
-            yield examples_at(np.int64(step) * batch_size + positions, count, seed), positions
+            yield examples_at(stream_places(step, batch_size, positions), count, seed), positions
 
     def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
         indices, positions = inputs

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import PIL
@@ -19,8 +18,6 @@ from hyperjax.errors import UserError
 
 RESIDENT_BYTES = 2**31
 CACHE_VERSION = 1  # Raise it when the same file and view would give other pixels.
-
-T = TypeVar("T")
 
 
 def available_cores() -> int:
@@ -124,6 +121,10 @@ class LazyImages:
 
     def __len__(self) -> int:
         return len(self.pictures)
+
+    def decode(self, index: int) -> UInt8[np.ndarray, "h w c"]:
+        """One image, in the calling thread."""
+        return self.view(self.pictures.read(index, self.view.at_least))
 
     def __getitem__(
         self, index: int | slice | Int[np.ndarray, "..."]

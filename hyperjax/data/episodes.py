@@ -103,7 +103,8 @@ def _distinct(key: PRNGKeyArray, limits: Int[Array, "*batch"], k: int) -> Int[Ar
     numbers costs k², however large the limit, whereas a shuffle would sort the whole range.
     """
     places = jnp.arange(k, dtype=jnp.int32).reshape(*[1] * limits.ndim, k)
-    ranks = jax.random.randint(key, (*limits.shape, k), 0, limits[..., None] - places, jnp.int32)
+    bits = jax.random.bits(key, (*limits.shape, k), jnp.uint32)
+    ranks = (bits >> 1).astype(jnp.int32) % (limits[..., None] - places)
 
     def skip_taken(done: Array, ranks: Array) -> Array:
         i = k - 1 - done

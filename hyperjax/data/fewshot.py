@@ -65,7 +65,7 @@ def load_fewshot_dataset(
 
 def _omniglot(root: Path | None, tfds_dir: str | None) -> Parts:
     if root is None:
-        return _divide(tfds.read_omniglot(tfds_dir), "omniglot.csv")
+        return _divide(tfds.read_omniglot(tfds_dir), "omniglot")
     halves = [root / "images_background", root / "images_evaluation"]
     if not all(half.is_dir() for half in halves):
         raise _wrong_layout(root, "Omniglot's images_background/ and images_evaluation/")
@@ -77,17 +77,17 @@ def _omniglot(root: Path | None, tfds_dir: str | None) -> Parts:
         for alphabet, alphabet_folder in folders.class_folders(half)
         for character, folder in folders.class_folders(alphabet_folder)
     ]
-    return _divide(folders.read_classes(root, characters), "omniglot.csv")
+    return _divide(folders.read_classes(root, characters), "omniglot")
 
 
 def _cub(root: Path | None, tfds_dir: str | None) -> Parts:
     if root is None:
-        return _divide(tfds.read_cub(tfds_dir), "cub.csv")
+        return _divide(tfds.read_cub(tfds_dir, sorted(_published_split("cub"))), "cub")
     distributed = [root / "CUB_200_2011" / "images", root / "images"]
     # The few-shot split pools the images that the data set's own split keeps apart.
     pools = [f for f in distributed if f.is_dir()][:1] or folders.part_folders(root).values()
     species = [entry for pool in pools or [root] for entry in folders.class_folders(pool)]
-    return _divide(folders.read_classes(root, species), "cub.csv")
+    return _divide(folders.read_classes(root, species), "cub")
 
 
 def _mini_imagenet(root: Path | None, tfds_dir: str | None) -> Parts:
@@ -112,9 +112,13 @@ def _wrong_layout(root: Path, expected: str) -> UserError:
     return UserError(f"{root} must hold {expected}, or class folders in train/, val/ and test/.")
 
 
-def _divide(examples: Examples, table: str) -> Parts:
+def _published_split(name: str) -> dict[str, str]:
+    return tables.read_mapping(SPLITS / f"{name}.csv", "class", "split")
+
+
+def _divide(examples: Examples, name: str) -> Parts:
     """Divide whichever classes are present as a published split does."""
-    split_of = tables.read_mapping(SPLITS / table, "class", "split")
+    split_of = _published_split(name)
     if unknown := [name for name in examples.class_names if name not in split_of]:
         raise UserError(
             f"The published split has classes such as {next(iter(split_of))!r}, and not "

@@ -20,6 +20,11 @@ def _permutation(count: int, seed: int, epoch: int) -> Int[np.ndarray, " count"]
     return generator(seed, EPOCHS, epoch).permutation(np.arange(count, dtype=np.int32))
 
 
+def stream_places(step: int, batch_size: int, positions: np.ndarray) -> Int[np.ndarray, " n"]:
+    """How many examples came before those at `positions` in this step's global batch."""
+    return step * batch_size + positions.astype(np.int64)
+
+
 def examples_at(places: Int[np.ndarray, " n"], count: int, seed: int) -> Int[np.ndarray, " n"]:
     """The examples at `places` in an endless stream: one permutation of `count` an epoch."""
     epochs, offsets = np.divmod(places, count)

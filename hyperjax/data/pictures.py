@@ -10,13 +10,22 @@ from typing import IO
 
 import numpy as np
 from jaxtyping import Int, UInt8
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 from hyperjax.errors import UserError
 
 # Pillow opens more than these, but some (EPS) by running another program.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 HASHED_BYTES = 2**28
+UPRIGHT = {  # What undoes each EXIF orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 def digest(*parts: object) -> str:
@@ -33,7 +42,10 @@ def digest(*parts: object) -> str:
 
 def as_displayed(image: Image.Image) -> Image.Image:
     """What a viewer shows: upright, on a white page, as 8-bit greyscale or RGB."""
-    image = ImageOps.exif_transpose(image)
+    image.load()  # This turns a TIFF upright, and drops its orientation.
+    # Not `ImageOps.exif_transpose`: it rewrites the other tags, and fails on malformed ones.
+    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
+        image = image.transpose(turn)
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips these at 255 instead of scaling them.
         pixels = np.asarray(image)
@@ -49,7 +61,9 @@ def as_displayed(image: Image.Image) -> Image.Image:
 def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Image:
     """Decode an image. A large JPEG may come out smaller, with sides of `at_least` or more."""
     try:
-        with Image.open(file, formats=FORMATS) as image:
+        # Given a path, Pillow would map an uncompressed TIFF and scramble it if it is rotated.
+        stream = file.open("rb") if isinstance(file, Path) else file
+        with stream, Image.open(stream, formats=FORMATS) as image:
             # Pillow only warns until an image is twice its limit.
             if image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):
                 raise Image.DecompressionBombError(

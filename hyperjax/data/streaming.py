@@ -1,25 +1,143 @@
 """Batches decoded by Grain's worker processes, for data too large to keep on a device."""
 
+import contextlib
+import math
+import multiprocessing
+import os
+import shutil
+import signal
 import sys
+import threading
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from jaxtyping import Int, PRNGKeyArray, PyTree
+from jaxtyping import Int, PRNGKeyArray, PyTree, UInt8
 
 from hyperjax.data import order
 from hyperjax.data.augmentation import CROP_DRAWS, Augmentation, crop_box
 from hyperjax.data.dataset import Split
-from hyperjax.data.decoding import LazyImages, available_cores
+from hyperjax.data.decoding import Images, LazyImages, available_cores
 from hyperjax.data.feed import Batch, Feed, make_batch
 from hyperjax.data.pictures import Pictures
-from hyperjax.data.views import View, resample
-from hyperjax.errors import UserError
+from hyperjax.data.views import Shape, resample
 
 MOST_WORKERS = 32
+# Workers decode pieces of a batch, so that their memory does not grow with the batch.
+PIECE = 32
 
 
 def streamed_feed(
     split: Split, augmentation: Augmentation, batch_size: int, seed: int, workers: int | None
 ) -> Feed:
-    raise NotImplementedError
+    """The examples of a resident feed, in the same order, read by each host for itself."""
+    height, width, channels = split.images.shape[1:]
+    shape = height, width, channels
+    positions = order.host_positions(batch_size)
+    pieces = np.array_split(positions, math.ceil(len(positions) / PIECE))
+    images = RandomCrops(split.pictures, shape, seed) if augmentation.resized_crop else split.images
+    if isinstance(images, np.ndarray) or split.pictures.state is None:
+        workers = 0  # Each would need its own copy of images that are in memory.
+    elif workers is None:
+        workers = min(available_cores() - 1, MOST_WORKERS)
+    reader = _Reader(images, len(split.labels), seed, batch_size, pieces)
+
+    def inputs(first_step: int) -> Generator[PyTree, None, None]:
+        with contextlib.closing(_start(reader, first_step, workers, math.prod(shape))) as stream:
+            while True:
+                decoded = (next(stream) for _ in pieces)
+                pixels, indices = map(np.concatenate, zip(*decoded, strict=True))
+                yield pixels, split.labels[indices], positions
+
+    def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
+        rows, labels, positions = inputs
+        rest = replace(augmentation, resized_crop=False)
+        return make_batch(rows.reshape(-1, *shape), None, labels, positions, key, rest, shape)
+
+    return Feed((), inputs, batch)
+
+
+@dataclass(frozen=True)
+class RandomCrops:
+    """Random resized crops at full resolution, each decided by its place in the stream."""
+
+    pictures: Pictures
+    shape: Shape
+    seed: int
+
+    def crop(self, index: int, place: int) -> UInt8[np.ndarray, "h w c"]:
+        # The smallest crop has about a quarter of the image's side.
+        image = self.pictures.read(index, at_least=4 * max(self.shape[:2]))
+        draws = order.generator(self.seed, order.CROPS, place).random_sample(CROP_DRAWS)
+        left, top, width, height = crop_box(draws, image.width / image.height, np)
+        box = np.minimum([left, top, left + width, top + height], 1) * (image.size * 2)
+        return resample(image, tuple(box), self.shape)
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """What a worker does: from the number of a piece to its pixels, as rows, and its indices."""
+
+    images: Images | RandomCrops
+    count: int
+    seed: int
+    batch_size: int
+    pieces: list[Int[np.ndarray, " _"]]
+
+    def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        step, piece = divmod(number, len(self.pieces))
+        places = order.stream_places(step, self.batch_size, self.pieces[piece])
+        indices = order.examples_at(places, self.count, self.seed)
+        if isinstance(self.images, RandomCrops):
+            pixels = np.stack(list(map(self.images.crop, indices.tolist(), places.tolist())))
+        elif isinstance(self.images, LazyImages):
+            pixels = np.stack(list(map(self.images.decode, indices.tolist())))
+        else:
+            pixels = self.images[indices]
+        return pixels.reshape(len(indices), -1), indices
+
+
+def _start(reader: _Reader, first_step: int, workers: int, image_bytes: int) -> Any:
+    import grain
+
+    # Two threads a worker, so that one decodes while the other waits for its file.
+    threads = 2 if workers else min(available_cores(), 8)
+    dataset = (
+        grain.MapDataset.range(first_step * len(reader.pieces), sys.maxsize)
+        .map(reader)
+        .to_iter_dataset(grain.ReadOptions(threads, prefetch_buffer_size=threads))
+    )
+    if workers:
+        ahead = math.ceil(len(reader.pieces) / workers)
+        # Grain holds `ahead` pieces on each side of a worker's queue, and a few in passing.
+        if not _fits_in_shared_memory(workers * (2 * ahead + 4) * PIECE * image_bytes):
+            through_pipes = grain.experimental.DatasetOptions(min_shm_size=sys.maxsize)
+            dataset = grain.experimental.WithOptionsIterDataset(dataset, through_pipes)
+        options = grain.MultiprocessingOptions(workers, per_worker_buffer_size=ahead)
+        dataset = dataset.mp_prefetch(options, worker_init_fn=_follow_parent)
+    return iter(dataset)
+
+
+def _fits_in_shared_memory(size: int) -> bool:
+    """A container has 64 MB of it by default, and a worker that overruns that is killed."""
+    return not Path("/dev/shm").exists() or shutil.disk_usage("/dev/shm").free > 2 * size
+
+
+def _follow_parent(worker: int, workers: int) -> None:
+    """Live exactly as long as the training process.
+
+    Ctrl-C and schedulers signal every process, but training needs batches until it has saved.
+    After `kill -9`, on the other hand, nobody is left to stop the workers.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+
+    def exit_with_parent() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()

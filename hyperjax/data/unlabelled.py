@@ -1,7 +1,6 @@
 """Images without labels, through a run's preprocessing: outliers, and images to classify."""
 
 import os
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -15,8 +14,6 @@ from hyperjax.data.decoding import Images, decode_all, view_all
 from hyperjax.data.pictures import ArrayPictures, FilePictures, Pictures, as_displayed
 from hyperjax.data.views import CentreCrop, Window
 from hyperjax.errors import UserError
-
-TFDS_NAME = re.compile(r"[a-z]\w*(/[\w.-]+)?(:[\d.*]+)?")
 
 
 def load_images(
@@ -102,7 +99,7 @@ def _is_tfds_name(source: str) -> bool:
     """A mistyped path is not one: its first folder exists, or it ends in a file's extension."""
     is_file = source.lower().endswith((".npz", *folders.EXTENSIONS))
     exists = Path(source.partition("/")[0]).exists()
-    return bool(TFDS_NAME.fullmatch(source)) and not is_file and not exists
+    return bool(tfds.NAME.fullmatch(source)) and not is_file and not exists
 
 
 def _numbered(pictures: Pictures, source: str) -> tuple[Pictures, list[str]]:

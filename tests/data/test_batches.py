@@ -1,0 +1,195 @@
+"""Batches depend on the seed, the step and the position alone, whether resident or streamed."""
+
+import contextlib
+import itertools
+import os
+import signal
+import subprocess
+import sys
+
+import chex
+import jax
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from hyperjax.data import Augmentation, Split, batch_feed, streaming
+from hyperjax.errors import UserError
+
+EVERYTHING = Augmentation(flip=True, pad=1, resized_crop=True, jitter=0.4, cutout=2)
+
+
+def numbered(count):
+    images = np.random.default_rng(0).integers(256, size=(count, 6, 6, 3), dtype=np.uint8)
+    return Split(images, np.arange(count, dtype=np.int32), tuple(map(str, range(count))))
+
+
+def take(feed, first_step, steps):
+    """The inputs of some steps, end to end."""
+    with contextlib.closing(feed.inputs(first_step)) as stream:
+        return jax.tree.map(lambda *x: np.concatenate(x), *itertools.islice(stream, steps))
+
+
+@contextlib.contextmanager
+def as_host(index, count):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax, "process_index", lambda: index)
+        patch.setattr(jax, "process_count", lambda: count)
+        yield
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(10, 4), (10, 20), (24, 8)])
+def test_each_epoch_is_a_new_permutation(count, batch_size):
+    def epochs(seed):
+        feed = batch_feed(numbered(count), Augmentation(), batch_size=batch_size, seed=seed)
+        return take(feed, 0, count)[0].reshape(batch_size, count)
+
+    assert (np.sort(epochs(0)) == np.arange(count)).all()
+    assert len(np.unique(np.concatenate([epochs(0), epochs(1)]), axis=0)) == 2 * batch_size
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_stopped_on_two_hosts_and_resumed_on_one(streamed, too_large_for_a_device):
+    def seen(first_step):
+        feed = batch_feed(numbered(24), Augmentation(), batch_size=4, seed=0)
+        return take(feed, first_step, 3)[1 if streamed else 0].tolist()
+
+    if streamed:
+        too_large_for_a_device()
+    before = []
+    for host in range(2):
+        with as_host(host, 2):
+            before += seen(0)
+    assert len(before) == 12
+    assert sorted(before + seen(3)) == list(range(24))
+
+
+def test_a_batch_is_the_same_on_any_number_of_devices(run_step):
+    feed = batch_feed(numbered(3), EVERYTHING, batch_size=8, seed=0)
+    one, four = run_step(feed, 5), run_step(feed, 5, devices=4)
+    chex.assert_trees_all_close(one, four, atol=1e-6, rtol=0)
+    assert one.mask is None
+    assert one.images.dtype == np.float32
+    # Examples recur in this batch, but never with the same augmentation or dropout.
+    assert len(np.unique(one.images, axis=0)) == len(np.unique(one.keys, axis=0)) == 8
+
+
+def test_a_batch_lowers_for_a_tpu_in_single_precision():
+    feed = batch_feed(numbered(3), EVERYTHING, batch_size=8, seed=0)
+    with jax.enable_x64(), jax.numpy_rank_promotion("raise"):
+        images = jax.jit(lambda *args: feed.batch(*args).images)
+        export = jax.export.export(images, platforms=["tpu"])
+        program = export(feed.resident, take(feed, 0, 1), jax.random.key(0)).mlir_module()
+    assert "xf64" not in program
+    assert "callback" not in program
+
+
+def test_streamed_batches_equal_resident_ones(
+    tmp_path, load, classes, run_step, too_large_for_a_device
+):
+    def batch():
+        split = load(tmp_path).train
+        feed = batch_feed(split, Augmentation(flip=True, pad=2), batch_size=72, seed=3, workers=0)
+        return bool(feed.resident), run_step(feed, 7, devices=2)
+
+    classes(tmp_path, "abc")
+    was_resident, expected = batch()
+    too_large_for_a_device()
+    is_resident, found = batch()
+    assert (was_resident, is_resident) == (True, False)
+    chex.assert_trees_all_equal(found, expected)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_random_crops_reach_beyond_the_centre(
+    tmp_path, load, run_step, too_large_for_a_device, streamed
+):
+    # Red rises from left to right and green from top to bottom, so a crop shows where it was.
+    y, x = np.mgrid[:32, :64]
+    ramps = Image.fromarray(np.dstack([4 * x, 4 * y, 0 * x]).astype(np.uint8))
+    for name in ("a/0.png", "a/1.png", "b/0.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        ramps.save(tmp_path / name)
+    if streamed:
+        too_large_for_a_device()
+    split = load(tmp_path, image_size=16).train
+    feed = batch_feed(split, Augmentation(resized_crop=True), batch_size=128, seed=0, workers=0)
+    x, y, _ = np.moveaxis(run_step(feed, 0).images * 255 / 4, -1, 0)
+    assert x.min() < 4 < 59 < x.max()  # The centre crop runs from 16 to 48.
+    ratios = np.ptp(x, axis=(1, 2)) / np.ptp(y, axis=(1, 2))
+    np.testing.assert_allclose([ratios.min(), ratios.max()], [3 / 4, 4 / 3], rtol=0.1)
+
+
+def test_workers_and_hosts_do_not_change_the_stream(
+    tmp_path, load, too_large_for_a_device, monkeypatch
+):
+    for index, image in enumerate(numbered(20).images):
+        (tmp_path / str(index % 2)).mkdir(exist_ok=True)
+        Image.fromarray(image).save(tmp_path / str(index % 2) / f"{index}.png")
+    too_large_for_a_device()
+    split = load(tmp_path).train
+
+    def stream(first_step, workers):
+        feed = batch_feed(split, EVERYTHING, batch_size=136, seed=0, workers=workers)
+        return jax.tree.map(
+            lambda x: x.reshape(5 - first_step, -1, *x.shape[1:]),
+            take(feed, first_step, 5 - first_step),
+        )
+
+    whole = stream(0, workers=0)
+    monkeypatch.setattr(streaming, "_fits_in_shared_memory", lambda size: False)
+    with as_host(1, 2):
+        share = stream(1, workers=2)
+    chex.assert_trees_all_equal(share, jax.tree.map(lambda x: x[1:, 68:], whole))
+    assert not [
+        child for child in psutil.Process().children() if "spawn_main" in str(child.cmdline())
+    ]
+
+
+def test_a_worker_names_a_damaged_image(tmp_path, load, classes, too_large_for_a_device):
+    classes(tmp_path / "train", "ab")
+    classes(tmp_path / "test", "ab")
+    too_large_for_a_device()
+    feed = batch_feed(load(tmp_path).train, Augmentation(), batch_size=4, seed=0, workers=1)
+    (tmp_path / "train/b/2.png").write_text("?")
+    with pytest.raises(UserError, match=r"train/b/2\.png"):
+        take(feed, 0, 3)
+
+
+TRAINING = """
+import signal, sys
+from hyperjax import data
+data.decoding.RESIDENT_BYTES = 1
+options = dict(image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0)
+split = data.load_dataset("", sys.argv[1], **options).train
+stream = data.batch_feed(split, data.Augmentation(), batch_size=4, seed=0, workers=1).inputs(0)
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda *_: None)
+for steps in sys.stdin:
+    print(len([next(stream) for _ in range(int(steps))]), flush=True)
+"""
+
+
+def test_workers_outlast_ctrl_c_but_not_their_parent(tmp_path, classes):
+    command = [sys.executable, "-c", TRAINING, str(classes(tmp_path, "ab"))]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as training:
+        print(1, file=training.stdin)
+        assert training.stdout.readline() == "1\n"
+        os.killpg(training.pid, signal.SIGINT)
+        os.killpg(training.pid, signal.SIGTERM)
+        print(50, file=training.stdin)
+        assert training.stdout.readline() == "50\n"
+        assert psutil.Process(training.pid).children()
+        training.kill()
+        training.communicate(timeout=60)  # The pipe stays open for as long as any worker lives.
+
+
+@pytest.mark.parametrize(
+    ("options", "key"),
+    [({"batch_size": 6}, "train.batch_size"), ({"batch_size": 4, "workers": -1}, "data.workers")],
+)
+def test_a_setting_out_of_range_is_named(options, key):
+    with pytest.raises(UserError, match=key):
+        batch_feed(numbered(8), Augmentation(), seed=0, **options)

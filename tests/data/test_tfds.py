@@ -1,0 +1,246 @@
+"""TFDS for real: its own files, and its own CIFAR-100 builder against a server on loopback."""
+
+import contextlib
+import functools
+import http.server
+import importlib.util
+import io
+import os
+import pickle
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from hyperjax.data import Preprocessing, load_fewshot_dataset, load_images, prepare
+from hyperjax.errors import UserError
+
+IMAGES = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)
+needs_tensorflow = pytest.mark.skipif(
+    not importlib.util.find_spec("tensorflow"), reason="needs the tfds extra"
+)
+
+
+@pytest.fixture(autouse=True)
+def closed_port(monkeypatch):
+    """Send every download, unless it is from loopback, to a proxy that refuses it."""
+    with socket.socket() as port:
+        port.bind(("127.0.0.1", 0))
+        for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{port.getsockname()[1]}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.setenv(name, "127.0.0.1")
+        yield port
+
+
+@pytest.fixture
+def in_every_child(tmp_path, monkeypatch):
+    """Run some code first in each Python process that starts."""
+
+    def in_every_child(code):
+        (tmp_path / "sitecustomize.py").write_text(code)
+        monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+    return in_every_child
+
+
+def png(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def write_prepared(folder, name, splits, file_format="array_record", **features):
+    """Lay a data set out as TFDS does, with two files a split. A feature is its class names."""
+    import tensorflow_datasets as tfds
+    from array_record.python.array_record_module import ArrayRecordWriter
+    from tensorflow_datasets.proto import tf_example_pb2
+
+    (version := folder / name / "1.0.0").mkdir(parents=True)
+    infos = []
+    for split, rows in splits.items():
+        records = []
+        for image, *values in rows:
+            example = tf_example_pb2.Example()
+            example.features.feature["image"].bytes_list.value.append(png(image))
+            for feature, value in zip(features, values, strict=True):
+                example.features.feature[feature].int64_list.value.append(value)
+            records.append(example.SerializeToString())
+        shards = records[:1], records[1:]
+        for index, shard in enumerate(shards):
+            file = str(version / f"{name}-{split}.{file_format}-{index:05}-of-00002")
+            if file_format == "tfrecord":
+                from tensorboardX.record_writer import RecordWriter
+
+                writer = RecordWriter(file)
+            else:
+                writer = ArrayRecordWriter(file, "group_size:1")
+            with contextlib.closing(writer):
+                for record in shard:
+                    writer.write(record)
+        infos.append(tfds.core.SplitInfo(split, list(map(len, shards)), num_bytes=1))
+    labels = {key: tfds.features.ClassLabel(names=names) for key, names in features.items()}
+    tfds.folder_dataset.write_metadata(
+        data_dir=version,
+        features=tfds.features.FeaturesDict({"image": tfds.features.Image(), **labels}),
+        split_infos=infos,
+        check_data=False,
+    )
+    return version
+
+
+def write_like_imagenet(folder, file_format="array_record"):
+    splits = {
+        "train": [(image, index % 2) for index, image in enumerate(IMAGES[:6])],
+        "validation": [(image, 1) for image in IMAGES[6:9]],
+        "test": [(image, -1) for image in IMAGES[9:]],
+    }
+    return write_prepared(folder, "animals", splits, file_format, label=["zebra", "ant"])
+
+
+@pytest.mark.parametrize("file_format", ["array_record", "tfrecord"])
+def test_prepared_files(tmp_path, load, file_format, too_large_for_a_device):
+    write_like_imagenet(tmp_path / "a", file_format)
+    dataset = load(name="animals", tfds_dir=str(tmp_path / "a"))
+    np.testing.assert_array_equal(dataset.train.images, IMAGES[:6])
+    np.testing.assert_array_equal(dataset.test.images, IMAGES[6:9])
+    assert dataset.train.labels.tolist() == [0, 1] * 3
+    assert dataset.test.labels.tolist() == [1] * 3
+    assert (dataset.test.class_names, dataset.validation) == (("zebra", "ant"), None)
+    images, names = load_images("animals", dataset.preprocessing, tfds_dir=str(tmp_path / "a"))
+    np.testing.assert_array_equal(images, IMAGES[9:])
+    assert names[2] == "animals[2]"
+
+    too_large_for_a_device()
+    moved = load(name="animals:1.0.0", tfds_dir=str(shutil.move(tmp_path / "a", tmp_path / "b")))
+    assert moved.fingerprint == dataset.fingerprint
+    as_a_worker_has_them = pickle.loads(pickle.dumps(moved.train.images))
+    np.testing.assert_array_equal(as_a_worker_has_them[np.array([5, 0])], IMAGES[[5, 0]])
+
+
+@pytest.mark.parametrize("file_format", ["array_record", "tfrecord"])
+@pytest.mark.parametrize("length", [0, 5000])
+def test_a_truncated_file_is_named(tmp_path, load, file_format, length):
+    (file,) = write_like_imagenet(tmp_path, file_format).glob("*train*00001-of*")
+    os.truncate(file, length)
+    with pytest.raises(UserError, match=r"animals/1\.0\.0"):
+        load(name="animals", tfds_dir=str(tmp_path))
+
+
+def test_omniglot_and_cub_get_their_published_splits(tmp_path):
+    options = {"image_size": None, "crop_fraction": 1.0, "tfds_dir": str(tmp_path)}
+    page = np.ones((105, 105), bool)  # TFDS's own decoder would make this 1, not 255.
+    write_prepared(
+        tmp_path,
+        "omniglot",
+        {"train": [(page, 0, 2), (page, 1, 0)], "test": [(page, 2, 0), (page, 2, 0)]},
+        alphabet=["Angelic", "Armenian", "Tibetan"],
+        alphabet_char_id=list("012"),
+    )
+    omniglot = load_fewshot_dataset("omniglot", None, **options)
+    assert omniglot.train.class_names[0] == "Angelic/character03/rot000"
+    np.testing.assert_array_equal(omniglot.test.images, np.full((8, 28, 28, 1), 255))
+
+    birds = [(np.full((2, 2), label, np.uint8), label) for label in range(200)]
+    splits = {"train": birds[:150], "test": birds[150:]}
+    write_prepared(tmp_path, "caltech_birds2011", splits, label=list(map(str, range(200))))
+    cub = load_fewshot_dataset("cub", None, **options)
+    for split, count in ((cub.train, 100), (cub.validation, 50), (cub.test, 50)):
+        numbers = [int(split.class_names[label][:3]) for label in split.labels]
+        assert (len(numbers), numbers) == (count, list(split.images[:, 0, 0, 0] + 1))
+
+
+POINT_CIFAR_AT_LOOPBACK = """
+import sys
+if sys.orig_argv[2].endswith("prepare.py"):
+    from tensorflow_datasets.image_classification.cifar import Cifar100
+    Cifar100._cifar_info = Cifar100._cifar_info.fget(Cifar100)._replace(url={url!r})
+    Cifar100.url_infos = None
+"""
+LOAD_CIFAR = """
+import sys
+from hyperjax.data import load_dataset
+options = dict(image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0)
+print(load_dataset("cifar100", None, tfds_dir=sys.argv[1], **options).fingerprint)
+assert "tensorflow" not in sys.modules
+"""
+
+
+@pytest.fixture
+def cifar_server(tmp_path, in_every_child):
+    """A small CIFAR-100 in its binary format. Row i has the labels 3i and, coarse, i // 2."""
+    rows = [bytes([i // 2, 3 * i]) + IMAGES[i].transpose(2, 0, 1).tobytes() for i in range(12)]
+    (folder := tmp_path / "cifar-100-binary").mkdir()
+    (folder / "train.bin").write_bytes(b"".join(rows))
+    (folder / "test.bin").write_bytes(rows[5])
+    (folder / "fine_label_names.txt").write_text("\n".join(f"fine{i}" for i in range(100)))
+    (folder / "coarse_label_names.txt").write_text("\n".join(f"coarse{i}" for i in range(20)))
+    with tarfile.open(tmp_path / "cifar.tar.gz", "w:gz") as archive:
+        archive.add(folder, folder.name)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/cifar.tar.gz"
+        in_every_child(POINT_CIFAR_AT_LOOPBACK.format(url=url))
+        yield
+        server.shutdown()
+
+
+@needs_tensorflow
+def test_two_hosts_prepare_in_child_processes_at_once(tmp_path, load, cifar_server):
+    folder = str(tmp_path / "tfds")
+    command = [sys.executable, "-c", LOAD_CIFAR, folder]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as other_host:
+        dataset = load(name="cifar100", tfds_dir=folder)
+        assert other_host.communicate()[0] == dataset.fingerprint + "\n"
+    assert other_host.returncode == 0
+    np.testing.assert_array_equal(dataset.train.images, IMAGES[dataset.train.labels])
+    np.testing.assert_array_equal(dataset.test.images, IMAGES[5:6])
+    assert dataset.train.class_names == tuple(f"fine{3 * i}" for i in range(12))
+    assert dataset.superclasses.tolist() == [i // 2 for i in range(12)]
+
+
+@needs_tensorflow
+def test_without_a_network_the_message_offers_data_path(tmp_path, load):
+    with pytest.raises(UserError, match=r"(?s)no connection to https://.*data\.path"):
+        load(name="mnist", tfds_dir=str(tmp_path))
+
+
+def test_a_server_that_never_answers_is_given_up_on(closed_port):
+    closed_port.listen()
+    code = (
+        "import prepare, requests; prepare.FIRST_REPLY_SECONDS = 0.2; prepare.limit_waiting();"
+        "requests.Session().get('http://example.invalid/data', stream=True)"
+    )
+    folder = Path(prepare.__file__).parent
+    child = subprocess.run(
+        [sys.executable, "-B", "-c", code], cwd=folder, capture_output=True, timeout=60
+    )
+    assert b"no connection to http://example.invalid/data (ReadTimeout)" in child.stdout
+
+
+HIDE_TENSORFLOW = """
+from importlib.machinery import PathFinder
+find = PathFinder.find_spec
+PathFinder.find_spec = lambda name, *args: None if name == "tensorflow" else find(name, *args)
+"""
+
+
+def test_without_tensorflow_the_message_names_the_extra(tmp_path, load, in_every_child):
+    in_every_child(HIDE_TENSORFLOW)
+    with pytest.raises(UserError, match=r"(?s)`tfds` extra.*data\.path"):
+        load(name="cifar10", tfds_dir=str(tmp_path))
+
+
+def test_a_wrong_name_is_explained(tmp_path, load):
+    preprocessing = Preprocessing((8, 8, 1), 1.0, (0.5,), (1.0,))
+    with pytest.raises(UserError, match="Did you mean 'svhn_cropped'"):
+        load_images("svhn_croped", preprocessing, tfds_dir=str(tmp_path))
+    with pytest.raises(UserError, match="not a TFDS name"):
+        load(name="huggingface:mnist", tfds_dir=str(tmp_path))
