@@ -85,6 +85,7 @@ def default_config() -> ConfigDict:
     fewshot.train_way = 5  # classes in a training episode
     fewshot.shot = 1  # labelled images of each class
     fewshot.queries = 15  # images of each class to classify
+    fewshot.train_queries = placeholder(int)  # the same in training; None: as many
     fewshot.temperature = 1.0  # logits are minus the distance over this
     fewshot.validation_episodes = 2000
     fewshot.test_episodes = 10_000

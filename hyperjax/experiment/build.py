@@ -50,7 +50,8 @@ def feed(config: ConfigDict, split: data.Split) -> data.Feed:
 
 def images_per_step(config: ConfigDict) -> int:
     if config.task == "fewshot":
-        return config.fewshot.train_way * (config.fewshot.shot + config.fewshot.queries)
+        episode = _training_episode(config)
+        return episode["way"] * (episode["shot"] + episode["queries"])
     return config.train.batch_size
 
 
@@ -124,7 +125,8 @@ def optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransfo
 
 def _training_episode(config: ConfigDict) -> dict[str, int]:
     fewshot = config.fewshot
-    return {"way": fewshot.train_way, "shot": fewshot.shot, "queries": fewshot.queries}
+    queries = fewshot.train_queries or fewshot.queries
+    return {"way": fewshot.train_way, "shot": fewshot.shot, "queries": queries}
 
 
 def _backbone(model: ConfigDict, dtype: DTypeLike) -> nn.Module:

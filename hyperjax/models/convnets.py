@@ -1,11 +1,21 @@
 """The two plain convolutional backbones: LeNet and Conv4."""
 
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from hyperjax.errors import UserError
-from hyperjax.models.layers import BatchNorm, Features, Images, Training, convolution, max_pool
+from hyperjax.models.layers import (
+    BatchNorm,
+    Features,
+    Images,
+    Training,
+    convolution,
+    max_pool,
+    small_uniform,
+)
 
 
 class LeNet(nn.Module):
@@ -17,12 +27,15 @@ class LeNet(nn.Module):
     @nn.compact
     def __call__(self, x: Images, training: Training | None = None) -> Features:
         _require_16_pixels(x, "LeNet")
+        # Embeddings start near the origin, as in the paper. Flax's larger default weights would
+        # start the unclipped baseline at the boundary, where it has no gradient.
+        options: dict[str, Any] = {"dtype": self.dtype, "kernel_init": small_uniform}
         for channels in (20, 50):
-            x = nn.relu(max_pool(nn.Conv(channels, (5, 5), padding="VALID", dtype=self.dtype)(x)))
+            x = nn.relu(max_pool(nn.Conv(channels, (5, 5), padding="VALID", **options)(x)))
         x = x.reshape(len(x), -1)
         for width in (100, 100):
-            x = nn.relu(nn.Dense(width, dtype=self.dtype)(x))
-        return nn.Dense(self.feature_dim, dtype=self.dtype)(x)
+            x = nn.relu(nn.Dense(width, **options)(x))
+        return nn.Dense(self.feature_dim, **options)(x)
 
 
 class Conv4(nn.Module):

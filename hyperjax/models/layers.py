@@ -11,6 +11,9 @@ from jaxtyping import Array, Bool, Float, Key
 Images = Float[Array, "batch height width channels"]
 Features = Float[Array, "batch d"]
 
+# U(±1/√fan_in), PyTorch's default.
+small_uniform = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+
 
 class Training(NamedTuple):
     """What layers need to know of a training batch. In evaluation they get None instead."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds import poincare
-from hyperjax.models.layers import Features, Images, Training
+from hyperjax.models.layers import Features, Images, Training, small_uniform
 from hyperjax.nn import BusemannMLR, Curvature, LorentzMLR, PoincareMLR
 
 _HYPERBOLIC_HEADS = {"poincare": PoincareMLR, "lorentz": LorentzMLR, "busemann": BusemannMLR}
@@ -46,14 +46,14 @@ class Network(nn.Module):
 
     def setup(self) -> None:
         if self.projection_dim is not None:
-            self.projection = nn.Dense(self.projection_dim)
+            self.projection = nn.Dense(self.projection_dim, kernel_init=small_uniform)
         if self.learn_curvature:
             self.learned_curvature = Curvature(self.c)
         if self.num_classes is not None:
             self.head = (
                 _HYPERBOLIC_HEADS[self.head_name](self.num_classes, self.c, clip_radius=None)
                 if self.hyperbolic
-                else nn.Dense(self.num_classes, kernel_init=_UNIFORM, precision="highest")
+                else nn.Dense(self.num_classes, kernel_init=small_uniform, precision="highest")
             )
 
     def __call__(self, images: Images, training: Training | None = None) -> Outputs:
@@ -92,6 +92,3 @@ class Network(nn.Module):
         if self.learn_curvature:
             return self.learned_curvature()
         return self.c if self.hyperbolic else 0.0
-
-
-_UNIFORM = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")  # U(±1/√dim)
