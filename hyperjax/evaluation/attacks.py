@@ -28,7 +28,10 @@ class Trial(NamedTuple):
 
 
 class Attack(Protocol):
-    """`step` shows the model one image a row and prepares the next, so the first shows `start`."""
+    """`step` shows the model one image a row and prepares the next, so the first shows `start`.
+
+    An attack is a pytree, so all settings of one kind, such as FGSM and PGD, share a compilation.
+    """
 
     @property
     def queries(self) -> int: ...
@@ -38,6 +41,7 @@ class Attack(Protocol):
     def step(self, model: Model, trial: Trial) -> Trial: ...
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class PGD:
     """Signed ascent of the cross-entropy from a random start (Madry et al., 2018).
@@ -54,10 +58,8 @@ class PGD:
         return self.steps + 1
 
     def start(self, trial: Trial) -> Images:
-        if not self.random_start:
-            return trial.clean
-        noise = _uniform(trial, trial.clean.shape[1:])
-        return _project(trial, trial.clean + trial.epsilon * (2 * noise - 1))
+        noise = 2 * _uniform(trial, trial.clean.shape[1:]) - 1
+        return _project(trial, trial.clean + self.random_start * trial.epsilon * noise)
 
     def step(self, model: Model, trial: Trial) -> Trial:
         def total_loss(images: Images) -> tuple[Array, Logits]:
@@ -79,6 +81,7 @@ class PGD:
 FGSM = PGD(steps=1, step_size=1.0, random_start=False)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class MarginPGD(PGD):
     """PGD on the lead of the best rival over the true class, with a step that shrinks to zero.
@@ -95,6 +98,7 @@ class MarginPGD(PGD):
         return super().stride(trial) * _per_image(1 - trial.step / self.steps)
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Square:
     """Random search over squares of ±ε, which needs no gradient (Andriushchenko et al., 2020)."""

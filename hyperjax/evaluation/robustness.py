@@ -123,7 +123,7 @@ class Targets:
 
 
 class Attacker:
-    """Runs attacks on one model on every device, and compiles each attack once."""
+    """Runs attacks on one model on every device."""
 
     def __init__(
         self,
@@ -140,7 +140,6 @@ class Attacker:
         # A CPU gains little from a large batch, and pays for its padding as the pool drains.
         per_device = 256 if parallel.on_accelerator() else 32
         self._batch_size = batch_size or per_device * jax.device_count()
-        self._compiled: dict[Attack, tuple[Callable, Callable]] = {}
 
     def aim(
         self, images: np.ndarray, labels: np.ndarray, indices: np.ndarray | None = None
@@ -170,6 +169,8 @@ class Attacker:
             standing = targets.correct[:, None].repeat(len(self._epsilons), 1)
         image, epsilon = np.nonzero(standing)
         trial = self._trial(targets, image, epsilon, restart)
+        start = parallel.compile_with(Partial(_start, attack))
+        step = parallel.compile_with(Partial(type(attack).step, attack, self._model))
         steps_per_round = max(4, attack.queries // 25)
         name = "FGSM" if attack == FGSM else type(attack).__name__
         with parallel.progress_bar(name, total=attack.queries, unit="step", leave=False) as bar:
@@ -177,7 +178,7 @@ class Attacker:
                 if not len(image):
                     break
                 steps = min(steps_per_round, attack.queries - done)
-                trial = self._round(attack, trial, steps, is_first=not done)
+                trial = self._round(trial, [start] * (done == 0) + [step] * steps)
                 keep = ~trial.broken
                 trial, image, epsilon = _take((trial, image, epsilon), keep)
                 bar.set_postfix(standing=len(image), refresh=False)
@@ -202,25 +203,21 @@ class Attacker:
         }
         return Trial(**fields)
 
-    def _round(self, attack: Attack, trial: Trial, steps: int, is_first: bool) -> Any:
-        if attack not in self._compiled:
-            self._compiled[attack] = (
-                parallel.per_device(lambda trial: trial._replace(adversarial=attack.start(trial))),
-                parallel.compile_with(Partial(attack.step, self._model)),
-            )
-        start, step = self._compiled[attack]
-
+    def _round(self, trial: Trial, stages: Sequence[Callable[[Trial], Trial]]) -> Any:
         def run(batch: Trial) -> Trial:
             batch = parallel.put(batch)
-            batch = start(batch) if is_first else batch
-            for _ in range(steps):  # XLA runs convolutions in a compiled loop slowly on a CPU
-                batch = step(batch)
+            for stage in stages:  # XLA runs convolutions in a compiled loop slowly on a CPU
+                batch = stage(batch)
             return batch
 
         # A pool smaller than the batch is padded, or each new size would compile again.
         count = len(trial.labels)
         rows = np.arange(max(count, self._batch_size)) % count
         return _take(parallel.map_batches(run, _take(trial, rows), self._batch_size), slice(count))
+
+
+def _start(attack: Attack, trial: Trial) -> Trial:
+    return trial._replace(adversarial=attack.start(trial))
 
 
 def _nested(standing: Standing) -> Standing:

@@ -73,7 +73,7 @@ def _write_report(subject: Subject, results: Mapping[str, Result], folder: epath
         for task in _tasks_for(run)
     }
     shown = {task: result for task, result in found.items() if result is not None}
-    subtitle = f"{model.backbone} with a {model.head} head, at step {run.step:,}."
+    subtitle = f"Backbone {model.backbone}, head {model.head}, step {run.step:,}."
     if subject.identity["data"] != run.record.fingerprints["data"]:
         subtitle += f" Tested on {subject.settings.data}, which is not the data of its training."
     if earlier := [task for task in shown if task not in results]:

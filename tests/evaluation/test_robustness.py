@@ -98,7 +98,7 @@ def test_noise_follows_the_seed_and_the_image_but_not_the_batch():
     assert (survivors(model, attack, CURVED_LABELS, seed=1) != whole).any()
 
 
-def test_a_draining_pool_and_restarts_compile_nothing_new():
+def test_a_draining_pool_restarts_and_other_settings_compile_nothing_new():
     traces = []
 
     def model(images):
@@ -108,7 +108,7 @@ def test_a_draining_pool_and_restarts_compile_nothing_new():
     attacker = Attacker(model, EPSILONS, batch_size=96)
     targets = attacker.aim(IMAGES, CURVED_LABELS)
     standing = attacker.survivors(MarginPGD(12), targets)
-    assert 0 < attacker.survivors(MarginPGD(12), targets, standing, restart=1).sum() < 96
+    assert 0 < attacker.survivors(MarginPGD(8), targets, standing, restart=1).sum() < 96
     assert len(traces) == 2  # the clean images, and the step
 
 

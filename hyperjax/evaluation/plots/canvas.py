@@ -27,8 +27,7 @@ STYLE = {
     "lines.linewidth": 1.4,
     "lines.markersize": 4,
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "savefig.dpi": 200,
-    "savefig.bbox": "tight",
+    "figure.dpi": 200,
 }
 MARKERS = "os^Dv<>PX*"  # so that lines differ in greyscale too
 
@@ -57,8 +56,11 @@ def picture(
             with matplotlib.style.context(["default", STYLE]):
                 figure = matplotlib.figure.Figure((width, height), layout="constrained")
                 caption = draw(figure, *args, **kwargs)
-                figure.savefig(png, format="png")
-                figure.savefig(pdf, format="pdf")
+                figure.draw_without_rendering()
+                figure.set_layout_engine(None)  # laying out is the slow part, so do it once
+                box = figure.get_tightbbox().padded(0.06)
+                figure.savefig(png, format="png", bbox_inches=box)
+                figure.savefig(pdf, format="pdf", bbox_inches=box)
             return Picture(caption, png.getvalue(), pdf.getvalue())
 
         return render

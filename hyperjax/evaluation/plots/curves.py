@@ -18,6 +18,7 @@ from hyperjax.evaluation.summaries import ATTACK_NAMES, Values, epsilon_label
 from hyperjax.evaluation.tables import mean_and_spread
 
 NAMED_BARS = 20
+DRAWN_ATTACKS = ("fgsm", "pgd", "worst_case")
 
 # For each x, the share from 0 to 1 in each run.
 Samples = Mapping[Any, Sequence[float]]
@@ -56,8 +57,7 @@ def class_accuracy(figure: Figure, values: Values) -> str:
 @picture(6, 3.2)
 def attack_curves(figure: Figure, values: Values) -> str:
     axes = figure.subplots()
-    order = ["fgsm", "pgd", "after_margin", "worst_case"]
-    lines = _lines(axes, {ATTACK_NAMES[key]: _under_attack([values], key) for key in order})
+    lines = _lines(axes, {ATTACK_NAMES[key]: _under_attack([values], key) for key in DRAWN_ATTACKS})
     _label_epsilons(axes, [values])
     axes.set_ylabel("Accuracy (%)")
     legend(figure, lines, "right center")
@@ -67,7 +67,7 @@ def attack_curves(figure: Figure, values: Values) -> str:
 @picture(8, 3.2)
 def attack_comparison(figure: Figure, groups: Mapping[str, Sequence[Values]]) -> str:
     panels = figure.subplots(1, 3, sharey=True)
-    for axes, key in zip(panels, ["fgsm", "pgd", "worst_case"], strict=True):
+    for axes, key in zip(panels, DRAWN_ATTACKS, strict=True):
         lines = _lines(axes, {name: _under_attack(runs, key) for name, runs in groups.items()})
         _label_epsilons(axes, [run for runs in groups.values() for run in runs])
         axes.set_title(ATTACK_NAMES[key])
@@ -109,10 +109,10 @@ def training_curves(figure: Figure, rows: Sequence[Values]) -> str:
         axes.plot([row["step"] for row in rows], values, marker="o" if len(rows) < 20 else None)
         axes.set(title=title, xlabel="Step", xlim=(0, None))
         axes.locator_params(axis="x", nbins=4, integer=True)
-        if key in ("loss", "gradient_norm") and np.nanmax(values) > 10 * np.nanmin(values) > 0:
+        if key in ("loss", "gradient_norm") and np.nanmax(values) > 100 * np.nanmin(values) > 0:
             axes.set_yscale("log")
         else:
-            axes.update_datalim([(0, 0), (0, 1 if key == "clipped" else 0)])
+            axes.set_ylim(0, 1.05 * (1 if key == "clipped" else np.nanmax(values) or 1))
     return (
         "The course of training. Without clipping, hyperbolic embeddings can reach the boundary "
         "of the ball, where the gradient vanishes."

@@ -99,10 +99,8 @@ def distance_histograms(
         line = right.axvline(space.clip_radius, color="0.2", linestyle="--", linewidth=1)
         handles[_clip_label(space)] = line
     legend(figure, handles, "lower center", ncols=min(len(handles), 4))
-    kind = "Hyperbolic" if space.c else "Euclidean"
-    return (
-        f"Left: {kind} distance of the embeddings to the origin. Right: the norm before clipping."
-    )
+    kind = "hyperbolic" if space.c else "Euclidean"
+    return f"Left: the {kind} distance to the origin. Right: the norm before clipping."
 
 
 @picture(4.2, 2.8)
