@@ -22,6 +22,6 @@ PROTOTYPE_VARIANTS: Variants = {
         "model.head": "linear",
         "model.sphere": True,
         "model.clip_radius": 1.0,
-        "fewshot.temperature": 0.1,
+        "fewshot.temperature": 0.05,
     },
 }

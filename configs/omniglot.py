@@ -1,4 +1,4 @@
-"""A hyperbolic prototypical network on Omniglot: trained 20-way, tested 5-way 1-shot."""
+"""A hyperbolic prototypical network on Omniglot: trained 60-way, tested 5-way 1-shot."""
 
 from ml_collections import ConfigDict
 
@@ -16,11 +16,12 @@ def get_config() -> ConfigDict:
     config.model.backbone = "conv4"
     config.train.steps = 2000
     config.train.optimizer = "adam"
-    config.train.learning_rate = 1e-3
+    config.train.learning_rate = 5e-3
     config.train.weight_decay = 0.0
     config.train.keep_best = True
     config.train.validate_every = 500
-    config.fewshot.train_way = 20
+    config.fewshot.train_way = 60
+    config.fewshot.train_queries = 1
     config.fewshot.queries = 5
-    config.fewshot.temperature = 0.1
+    config.fewshot.temperature = 0.05
     return config
