@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int, UInt8
 
+from hyperjax.data import folders
 from hyperjax.data.pictures import ArrayPictures
 from hyperjax.data.source import PART_NAMES, Examples, Parts, listed
 from hyperjax.data.tables import composed, read_class_names
@@ -22,10 +23,12 @@ Location = tuple[Path, str]  # A file, and the name of an array in it.
 
 
 def npz_files(path: Path) -> list[Path]:
-    """The `.npz` files of the data set at `path`: itself, those named after parts, or any."""
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    files = [f for f in files if f.suffix.lower() == ".npz" and not f.name.startswith(".")]
-    return [file for file in files if file.stem.lower() in PART_NAMES] or files
+    """The `.npz` files that are the data at `path`. A stray one among photographs is not."""
+    if not path.is_dir():
+        return [path] if path.suffix.lower() == ".npz" else []
+    files = [path / e.name for e in folders.entries(path) if e.name.lower().endswith(".npz")]
+    named = [file for file in files if file.stem.lower() in PART_NAMES]
+    return named or ([] if folders.has_images(path) else files)
 
 
 def read_npz(files: list[Path]) -> Parts:

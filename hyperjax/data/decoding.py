@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -39,19 +39,21 @@ def _in_threads(work: Callable[[int], None], count: int, title: str | None = Non
     size = min(math.ceil(count / threads), 64) or 1
     chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
 
-    def attempt(chunk: range) -> Iterator[str]:
+    def attempt(chunk: range) -> list[str]:
+        found = []
         for index in chunk:
             try:
                 work(index)
             except UserError as error:
-                yield str(error)
+                found.append(str(error))
+        return found
 
     problems: list[str] = []
     with (
         ThreadPoolExecutor(threads) as pool,
         tqdm(total=count, desc=title, delay=2, leave=False, disable=None if title else True) as bar,
     ):
-        for chunk, found in zip(chunks, pool.map(list, map(attempt, chunks)), strict=True):
+        for chunk, found in zip(chunks, pool.map(attempt, chunks), strict=True):
             problems += found
             bar.update(len(chunk))
     if problems:

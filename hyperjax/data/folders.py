@@ -29,24 +29,23 @@ def existing(path: str) -> Path:
     return found
 
 
-def _entries(folder: Path) -> list[os.DirEntry[str]]:
+def entries(folder: Path) -> list[os.DirEntry[str]]:
     """What a person sees in a folder, in the same order on every system."""
     try:
-        entries = [e for e in os.scandir(folder) if e.name[0] != "."]
+        found = [e for e in os.scandir(folder) if e.name[0] != "." and e.name.lower() not in LITTER]
     except OSError as error:
         raise UserError(f"Cannot read the folder {folder}: {error.strerror}.") from None
-    entries = [entry for entry in entries if entry.name.lower() not in LITTER]
-    return sorted(entries, key=lambda entry: composed(entry.name))
+    return sorted(found, key=lambda entry: composed(entry.name))
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return [folder / entry.name for entry in _entries(folder) if entry.is_dir()]
+    return [folder / entry.name for entry in entries(folder) if entry.is_dir()]
 
 
 def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
     if (real := folder.resolve()) in ancestors:
         raise UserError(f"{folder} is a link to a folder that contains it.")
-    for entry in _entries(folder):
+    for entry in entries(folder):
         if entry.is_dir():
             yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
         else:
@@ -55,6 +54,10 @@ def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...] = ()) -> Iterat
 
 def _is_image(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
+
+
+def has_images(folder: Path) -> bool:
+    return any(map(_is_image, _walk(folder, "")))
 
 
 def _report_skipped(root: Path, names: list[str], reason: str) -> None:
@@ -92,7 +95,7 @@ def class_folders(folder: Path) -> list[tuple[str, Path]]:
     """The name and folder of each class in `folder`."""
     if not (found := subfolders(folder)):
         raise UserError(f"{folder} has no class folders: expected CLASS/IMAGE.jpg inside it.")
-    loose = [e.name for e in _entries(folder) if _is_image(e.name) and not e.is_dir()]
+    loose = [e.name for e in entries(folder) if _is_image(e.name) and not e.is_dir()]
     _report_skipped(folder, loose, "images that are in no class folder")
     return [(composed(path.name), path) for path in found]
 

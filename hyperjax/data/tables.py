@@ -72,10 +72,16 @@ def _rows_from_header(file: Path, *headings: str) -> list[tuple[int, list[str]]]
     raise UserError(f"{file} needs a header row with the columns {listed(headings)}.")
 
 
+def _spaced(name: str) -> str:
+    """A doubled or non-breaking space does not make another name."""
+    return " ".join(name.split())
+
+
 def read_superclasses(file: Path, class_names: tuple[str, ...]) -> Int[np.ndarray, " classes"]:
     """The superclass of each class, numbered in the order of the superclasses' names."""
-    superclass_of = read_mapping(file, "class", "superclass")
-    if missing := [name for name in class_names if name not in superclass_of]:
+    table = read_mapping(file, "class", "superclass")
+    superclass_of = {_spaced(name): _spaced(superclass) for name, superclass in table.items()}
+    if missing := [name for name in class_names if _spaced(name) not in superclass_of]:
         raise UserError(f"{file} gives no superclass for the classes {listed(missing)}.")
-    names = [superclass_of[name] for name in class_names]
+    names = [superclass_of[_spaced(name)] for name in class_names]
     return np.unique(names, return_inverse=True)[1].astype(np.int32)

@@ -141,6 +141,7 @@ def test_class_names_that_cannot_be_right_are_refused(tmp_path, load, content, m
     "text",
     [
         "class,superclass\n0,x\n1,w\n2,x\n",
+        "class,superclass\n0,x y\n1,w\n2,x\u00a0y\n",
         '\ufeffMy classes;\r\n;\r\n"Superclass";Class \r\n"x";2\r\n;\r\nw; 1\r\nx;0',
         "id\tclass\tsuperclass\na\t0\tx\nb\t1\tw\nc\t2\tx\nd\t3\ty\n",
     ],

@@ -22,6 +22,7 @@ def test_a_photo_folder(tmp_path, load, paint, caplog):
     for litter in (".DS_Store", "Train/bus/._a.Png", "Train/bus/Thumbs.db", "Train/bus/notes.txt"):
         (tmp_path / litter).write_text("not an image")
     paint(tmp_path / "Train" / ".ipynb_checkpoints" / "a.png")
+    np.savez(tmp_path / "features.npz", x=np.zeros(3))
     paint(tmp_path / "__MACOSX" / "Train" / "a.png")
     before = sorted(tmp_path.rglob("*"))
 
