@@ -28,7 +28,7 @@ def default_config() -> ConfigDict:
     data.path = placeholder(str)  # read this folder instead: .npz files or class folders
     data.tfds_dir = placeholder(str)  # None: TFDS's own, ~/tensorflow_datasets
     data.validation_fraction = 0.0  # share of the training images held out for tuning
-    data.image_size = placeholder(int)  # None: the data's own
+    data.image_size = placeholder(int)  # None: the images' own if all share one up to 256, or 64
     data.crop_fraction = 1.0  # share of the shorter side that evaluation sees
     data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
 

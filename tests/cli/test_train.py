@@ -1,0 +1,157 @@
+"""`train.py` as real processes: interrupted, resumed, and on other devices and hosts."""
+
+import signal
+import socket
+
+import chex
+import numpy as np
+import pytest
+
+from hyperjax.experiment import load
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
+ROUNDING = {"rtol": 2e-4}
+EVALUATION = ["--attack_images=5", "--pgd_steps=2", "--margin_steps=2", "--square_queries=4"]
+
+
+@pytest.fixture(scope="module")
+def train(command, tiny_settings):
+    def start(workdir, *flags, changes=None, **options):
+        settings = tiny_settings | (changes or {})
+        return command("train.py", f"--workdir={workdir}", *flags, settings=settings, **options)
+
+    return start
+
+
+@pytest.fixture(scope="module")
+def reference(train, tmp_path_factory):
+    """An uninterrupted run on one device."""
+    workdir = tmp_path_factory.mktemp("reference")
+    output = train(workdir).finish()
+    assert "images/s" in output and "Test accuracy" in output
+    return workdir
+
+
+def host_flags():
+    """The flags of two hosts that meet on loopback."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"
+    return [(address, "--num_processes=2", f"--process_id={host}") for host in (0, 1)]
+
+
+def logged(workdir, steps):
+    path = workdir / "metrics.jsonl"
+    return lambda: path.exists() and path.read_text().count("\n") >= steps
+
+
+def saving(workdir, after):
+    return lambda: logged(workdir, after)() and any(workdir.glob("checkpoints/*tmp*"))
+
+
+def test_a_run_survives_every_kind_of_interruption_bit_for_bit(train, reference, tmp_path, read):
+    for number, moment, status in [
+        (signal.SIGKILL, saving(tmp_path, after=10), -signal.SIGKILL),
+        (signal.SIGINT, logged(tmp_path, 21), 130),
+    ]:
+        run = train(tmp_path)
+        run.signal_when(moment, number)
+        output = run.finish(status)
+    stopped_at = len(read(tmp_path, "loss"))
+    assert f"Stopped by SIGINT and saved at step {stopped_at}" in output
+    assert not (tmp_path / "results.json").exists()
+
+    train(tmp_path).finish()
+    for name in ("metrics.jsonl", "paths.jsonl"):
+        assert read(tmp_path, name) == read(reference, name)
+    expected = read(reference, "results.json") | {"resumed_from": stopped_at}
+    assert read(tmp_path, "results.json") == expected
+    chex.assert_trees_all_equal(load(tmp_path).variables, load(reference).variables)
+
+
+def test_a_run_moves_between_hosts_and_devices(train, reference, tmp_path, read):
+    """Two hosts get SIGTERM on one; four devices go on; two hosts lose one; one device ends."""
+    leader, other = (train(tmp_path, *flags, devices=2) for flags in host_flags())
+    other.signal_when(logged(tmp_path, 6), signal.SIGTERM)
+    assert "Stopped by SIGTERM" in leader.finish()
+    assert "loss" not in other.finish()
+    assert load(tmp_path).step == len(read(tmp_path, "loss"))
+
+    alone = train(tmp_path, devices=4)
+    alone.signal_when(logged(tmp_path, load(tmp_path).step + 5), signal.SIGTERM)
+    alone.finish()
+
+    leader, other = (train(tmp_path, *flags, devices=2) for flags in host_flags())
+    other.signal_when(logged(tmp_path, load(tmp_path).step + 10), signal.SIGKILL)
+    leader.process.communicate(timeout=200)
+    assert leader.process.returncode != 0
+
+    train(tmp_path).finish()
+    np.testing.assert_allclose(read(tmp_path, "loss"), read(reference, "loss"), **ROUNDING)
+    assert 0 < read(tmp_path, "results.json")["resumed_from"] < 60
+
+
+def test_two_hosts_test_and_evaluate_exactly_as_one(train, command, reference, tmp_path, read):
+    for host in [train(tmp_path / "run", *flags, devices=2) for flags in host_flags()]:
+        host.finish()
+    np.testing.assert_allclose(read(tmp_path / "run", "loss"), read(reference, "loss"), **ROUNDING)
+    results = read(reference, "results.json")
+    assert read(tmp_path / "run", "results.json") == results
+
+    def evaluate(name, *flags, devices):
+        flags += (f"--workdir={reference}", f"--output={tmp_path / name}", *EVALUATION)
+        return command("eval.py", *flags, devices=devices)
+
+    hosts = [evaluate("two", *flags, devices=2) for flags in host_flags()]
+    for process in [*hosts, evaluate("one", devices=1)]:
+        process.finish()
+    for task in ("accuracy", "attacks", "ood", "geometry"):
+        one, two = (numbers(read(tmp_path / name, f"{task}.json")) for name in ("one", "two"))
+        np.testing.assert_allclose(two, one, rtol=1e-4, atol=1e-6)
+    accuracy = read(tmp_path / "two", "accuracy.json")
+    assert (accuracy["count"], accuracy["top1"]) == (37, results["test_accuracy"])
+
+
+def numbers(tree):
+    if isinstance(tree, dict | list):
+        return [
+            x for item in (tree.values() if isinstance(tree, dict) else tree) for x in numbers(item)
+        ]
+    return [tree] if isinstance(tree, int | float) else []
+
+
+def test_a_run_saved_on_8_devices_restores_bit_for_bit_on_2_and_1(train, tmp_path, read):
+    changes = {"train.steps": 2}
+    train(tmp_path, changes=changes, devices=8).finish()
+    results, saved = read(tmp_path, "results.json"), load(tmp_path).variables
+    for devices in (2, 1):
+        train(tmp_path, changes=changes, devices=devices).finish()
+        assert read(tmp_path, "results.json") == results | {"resumed_from": 2}
+        chex.assert_trees_all_equal(load(tmp_path).variables, saved)
+
+
+@pytest.mark.parametrize(
+    ("second_workdir", "second", "message"),
+    [
+        ("b", {}, "host 1 does not share host 0's work directory"),
+        ("a", {"train.batch_size": 6}, "does not divide over 4 devices"),
+        ("a", {"seed": 1}, "seed: 1 there, 0 here"),
+    ],
+)
+def test_hosts_that_cannot_work_together_all_say_why(
+    train, tmp_path, second_workdir, second, message
+):
+    hosts = [
+        train(tmp_path / workdir, *flags, changes=changes, devices=2)
+        for workdir, changes, flags in zip(
+            ("a", second_workdir), ({}, second), host_flags(), strict=True
+        )
+    ]
+    for host in hosts:
+        assert message in host.finish(status=1)
+
+
+def test_a_mistake_ends_in_one_line(command, tmp_path):
+    output = command("train.py", "--config.train.epoch=3", cwd=tmp_path).finish(status=1)
+    assert output == "error: there is no setting train.epoch; did you mean train.epochs?\n"
+    assert not any(tmp_path.iterdir())

@@ -1,0 +1,36 @@
+"""What can be checked of the accelerator's program without an accelerator."""
+
+import re
+
+import jax
+import numpy as np
+import pytest
+
+from hyperjax import parallel
+from hyperjax.config import default_config, override
+from hyperjax.experiment import build, start
+from hyperjax.experiment.run import network_of
+from hyperjax.training.step import make_dispatch, make_step
+
+
+@pytest.mark.parametrize("task", ["classification", "fewshot"])
+def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings, task):
+    augment = {"augment.resized_crop": True, "augment.jitter": 0.4, "augment.cutout": 2}
+    dataset, record, _ = start.read_inputs(override(default_config(), tiny_settings | augment))
+    config = record.config
+    config.task, config.fewshot.train_way = task, 3
+    optimizer = build.optimizer(config, build.learning_rate(config, 100))
+    feed = build.feed(config, dataset.train)
+    step = make_step(feed.batch, build.loss(config, network_of(record, "bfloat16")), optimizer)
+    state = parallel.replicate((start.first_state(record, optimizer, None), feed.resident))
+    inputs = jax.tree.map(lambda x: np.stack([x] * 10, 1), parallel.shard(next(feed.inputs(0))))
+
+    dispatch = jax.jit(parallel.per_device(make_dispatch(step)))
+    exported = jax.export.export(dispatch, platforms=["tpu"])(*state, inputs, np.zeros(4, "int32"))
+    program = exported.mlir_module()
+    assert not re.search(r"[x<]f64>|custom_call @\w*callback|stablehlo.(send|outfeed)", program)
+    lines = program.splitlines()
+    convolutions = [line for line in lines if "stablehlo.convolution" in line]
+    assert convolutions and all("xbf16>" in line for line in convolutions)
+    products = [line for line in lines if "dot_general" in line and "x64xf32>" in line]
+    assert products and all("HIGHEST" in line for line in products)

@@ -1,0 +1,47 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+from hyperjax.errors import UserError
+from hyperjax.models import Conv4, LeNet, ResNet, WideResNet
+
+
+def shapes(backbone, size, channels=3):
+    images = jnp.zeros((2, size, size, channels))
+    return jax.eval_shape(backbone.init_with_output, jax.random.key(0), images)
+
+
+# Published totals, of which a linear head over the classes is part.
+@pytest.mark.parametrize(
+    ("backbone", "classes", "dim", "published"),
+    [
+        (ResNet(18), 1000, 512, 11_689_512),
+        (ResNet(34), 1000, 512, 21_797_672),
+        (ResNet(50), 1000, 2048, 25_557_032),
+        (ResNet(18, stem="small"), 10, 512, 11_173_962),
+        (WideResNet(40, 2), 10, 128, 2_243_546),
+        (WideResNet(28, 10), 10, 640, 36_479_194),
+    ],
+)
+def test_parameter_counts_are_the_published_ones(backbone, classes, dim, published):
+    features, variables = shapes(backbone, 32)
+    assert features.shape == (2, dim)
+    count = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+    assert count + classes * (dim + 1) == published
+
+
+def test_lenet_and_conv4_have_the_stated_layers():
+    kernels = [layer["kernel"].shape for layer in shapes(LeNet(), 28, 1)[1]["params"].values()]
+    assert kernels == [(5, 5, 1, 20), (5, 5, 20, 50), (800, 100), (100, 100), (100, 64)]
+    features, variables = shapes(Conv4(1024), 84)
+    widths = [variables["params"][f"conv{i}"]["kernel"].shape[-1] for i in (1, 2, 3, 4)]
+    assert (features.shape, widths) == ((2, 1024), [64, 64, 64, 1024])
+
+
+@pytest.mark.parametrize(
+    ("backbone", "message"),
+    [(LeNet(), "at least 16 × 16"), (Conv4(), "at least 16 × 16"), (WideResNet(12), "not 12")],
+)
+def test_an_impossible_backbone_says_why(backbone, message):
+    with pytest.raises(UserError, match=message):
+        shapes(backbone, 8)

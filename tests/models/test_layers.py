@@ -1,0 +1,66 @@
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hyperjax.models.layers import BatchNorm, Training, dropout, max_pool
+
+
+def keys(count):
+    return jax.random.split(jax.random.key(0), count)
+
+
+@pytest.mark.parametrize(
+    ("shards", "mask"),
+    [
+        ([[0.0, 0.0], [2.0, 2.0]], None),
+        ([[0.0, 2.0, 0.0], [2.0, 9.0, 9.0]], [[True, True, True], [True, False, False]]),
+    ],
+)
+def test_batch_norm_takes_its_statistics_over_all_devices_without_padding(shards, mask):
+    x = jnp.array(shards)[..., None, None, None]
+    layer = BatchNorm(momentum=0.0)
+    variables = layer.init(jax.random.key(0), x[0], None)
+
+    def apply(x, mask):
+        return layer.apply(variables, x, Training(keys(2), mask, "i"), mutable="batch_stats")
+
+    y, updated = jax.pmap(apply, "i")(x, mask and jnp.array(mask))
+    chex.assert_trees_all_equal(jax.tree.leaves(updated), [np.ones((2, 1))] * 2)
+    np.testing.assert_allclose(y[:, 0].ravel(), [-1, 1], atol=1e-5)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_agrees_with_flax_on_one_device(training):
+    x, weights = jax.random.normal(jax.random.key(1), (2, 5, 3, 3, 4)) * 2 + 1
+
+    def value_and_grad(layer, mode):
+        variables = layer.init(jax.random.key(0), x, mode)
+        forward = lambda x: layer.apply(variables, x, mode, mutable=True)[0]  # noqa: E731
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sum(forward(x) * weights)))(x)
+
+    ours = value_and_grad(BatchNorm(), Training(keys(5)) if training else None)
+    flax = value_and_grad(nn.BatchNorm(), not training)
+    chex.assert_trees_all_close(ours, flax, rtol=1e-5, atol=1e-5)
+
+
+def test_dropout_follows_the_example_and_the_layer():
+    x, drop = jnp.ones((4, 10_001)), jax.jit(dropout, static_argnums=(1, 3))
+    whole = drop(x, 0.3, Training(keys(4)), 0)
+    np.testing.assert_array_equal(whole[2:], drop(x[2:], 0.3, Training(keys(4)[2:]), 0))
+    np.testing.assert_allclose([np.mean(whole == 0), whole.mean()], [0.3, 1], atol=0.01)
+    for other in (whole[::-1], drop(x, 0.3, Training(keys(4)), 1), jnp.roll(whole, 1, 1)):
+        np.testing.assert_allclose(np.mean((whole == 0) & (other == 0)), 0.09, atol=0.01)
+    assert dropout(x, 0.3, None, 0) is x
+
+
+def test_max_pool_agrees_with_flax_on_odd_sizes_and_ties():
+    x = jax.random.normal(jax.random.key(0), (2, 7, 5, 3)).at[0, :2, :2].set(1.0)
+
+    def value_and_grad(pool):
+        return jax.jit(jax.value_and_grad(lambda x: jnp.sum(pool(x) ** 3)))(x)
+
+    flax = value_and_grad(lambda x: nn.max_pool(x, (2, 2), (2, 2)))
+    chex.assert_trees_all_close(value_and_grad(max_pool), flax)

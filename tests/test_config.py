@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import pytest
+
+from hyperjax import configs
+from hyperjax.cli.settings import load_config, split_settings
+from hyperjax.config import default_config, experiment_keys, flatten, override
+from hyperjax.errors import UserError
+from hyperjax.experiment.checks import check_config
+
+SHIPPED = sorted(file.stem for file in Path(configs.__file__).parent.glob("[!_]*.py"))
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_every_shipped_config_and_variant_is_valid(name):
+    module = __import__(f"hyperjax.configs.{name}", fromlist=["VARIANTS"])
+    for variant, values in module.VARIANTS.items():
+        stem, config = load_config(f"{name}:{variant}", {})
+        check_config(config)
+        assert stem == f"{name}-{variant}"
+        assert values.items() <= flatten(config).items()
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "value"),
+    [
+        ("model.feature_dim", "2", 2),
+        ("data.path", "007", "007"),
+        ("model.clip_radius", "None", None),
+        ("model.curvature", "2", 2.0),
+        ("train.learning_rate", "1e-3", 0.001),
+        ("augment.flip", "false", False),
+    ],
+)
+def test_a_setting_takes_the_type_of_its_key(key, text, value):
+    parsed = flatten(load_config("cifar100", {key: text})[1])[key]
+    assert parsed == value
+    assert type(parsed) is type(value)
+
+
+def test_settings_are_taken_in_each_form_that_flags_have():
+    argv = ["train", "--config.a=x=y", "--config.b", "-1", "--config.c", "--workdir", "w"]
+    settings = {"a": "x=y", "b": "-1", "c": "True"}
+    assert split_settings(argv, "--config.") == (settings, ["train", "--workdir", "w"])
+
+
+@pytest.mark.parametrize(
+    ("choice", "settings", "message"),
+    [
+        ("digits", {"model.clip_raduis": "2"}, "did you mean model.clip_radius"),
+        ("digits", {"epochs": "2"}, "did you mean train.epochs"),
+        ("digits", {"train.epochs": "1.5"}, "train.epochs must be a whole number"),
+        ("digits", {"train.epochs": "None"}, "train.epochs cannot be None"),
+        ("digits", {"train.steps": "0"}, "train.steps must be above 0"),
+        ("digits", {"model.curvature": "-1"}, "model.curvature must be 0 or more"),
+        ("digits", {"model.head": "klein"}, "model.head must be one of linear, poincare"),
+        ("digits", {"model.backbone": "resnet19"}, "model.backbone must be lenet"),
+        ("digits", {"train.batch_size": "6"}, "does not divide over 4 devices"),
+        ("omniglot", {"model.head": "busemann"}, "few-shot model.head"),
+        ("cifar", {}, "there is no config cifar.*cifar10, cifar100"),
+        ("mnist:lineal", {}, "no variant 'lineal'; it has clipped"),
+    ],
+)
+def test_a_mistake_is_named(choice, settings, message):
+    with pytest.raises(UserError, match=message):
+        check_config(load_config(choice, settings)[1])
+
+
+def test_a_config_file_with_a_misspelt_key_is_refused(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from hyperjax.config import default_config\n"
+        "def get_config():\n"
+        "    default_config().train.epoch = 3\n"
+    )
+    with pytest.raises(UserError, match='(?s)mine.py.*"epoch".*"epochs"'):
+        load_config(str(tmp_path / "mine.py"), {})
+
+
+def test_validation_cadence_counts_only_when_it_chooses_the_weights():
+    assert "train.validate_every" not in experiment_keys(default_config())
+    choosing = override(default_config(), {"train.keep_best": True})
+    assert "train.validate_every" in experiment_keys(choosing)

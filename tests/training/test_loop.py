@@ -1,0 +1,68 @@
+import itertools
+import signal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from hyperjax.training import signals
+from hyperjax.training.loop import Diverged, run_steps
+from hyperjax.training.step import initial_state, make_step
+
+
+def descend(targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0, decay=0.0):
+    """SGD on (w - target)² / 2 at rate 1/2, with the targets spread over the devices."""
+
+    def loss(variables, batch):
+        return jnp.mean((variables["params"]["backbone"] - batch) ** 2) / 2, ({}, {})
+
+    optimizer, logged = optax.sgd(0.5), {}
+    variables = {"params": {"backbone": jnp.zeros(())}}
+    pauses = run_steps(
+        make_step(lambda resident, inputs, key: inputs, loss, optimizer, decay),
+        initial_state(jax.random.key(0), variables, optimizer, averaged=decay > 0),
+        (),
+        (np.float32([-1, 1, -2, 2]) + np.float32(target) for target in targets),
+        pauses=pauses,
+        steps_per_dispatch=steps_per_dispatch,
+        on_metrics=logged.__setitem__,
+        received_signal=received_signal,
+    )
+    return pauses, logged
+
+
+@pytest.mark.parametrize("steps_per_dispatch", [1, 3])
+def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch):
+    pauses, logged = descend(range(99), pauses=[4, 11], steps_per_dispatch=steps_per_dispatch)
+    reached = {pause.step: pause.state.weights["params"]["backbone"] for pause in pauses}
+    expected = list(itertools.accumulate(range(11), lambda w, t: (w + t) / 2, initial=0))
+    assert reached == {4: expected[4], 11: expected[11]}
+    norms = {step: metrics["gradient_norm"] for step, metrics in logged.items()}
+    assert norms == {step: step - 1 - expected[step - 1] for step in range(1, 12)}
+
+
+def test_the_average_trails_the_weights():
+    (pause,) = descend(itertools.repeat(8), pauses=[3], decay=0.1)[0]
+    second = 4 / 11 + 6 * 10 / 11
+    assert pause.state.weights["params"]["backbone"] == pytest.approx(0.1 * second + 0.9 * 7)
+
+
+def test_a_non_finite_loss_names_its_step_before_the_next_pause():
+    pauses, logged = descend([0, 0, 0, 0, np.nan, 0, 0], pauses=[3, 6], steps_per_dispatch=3)
+    assert next(pauses).step == 3
+    with pytest.raises(Diverged, match="loss is nan at step 5"):
+        next(pauses)
+    assert list(logged) == [1, 2, 3, 4]
+
+
+def test_a_signal_pauses_the_loop_with_every_step_logged():
+    with signals.deferred() as received_signal:
+        signal.raise_signal(signal.SIGINT)
+        pauses, logged = descend(range(99), pauses=[50], received_signal=received_signal)
+        step, state, number = next(pauses)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert (step, state.step, number, list(logged)) == (3, 3, signal.SIGINT, [1, 2, 3])
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
