@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from hyperjax.manifolds._numerics import (
@@ -18,14 +19,15 @@ from hyperjax.manifolds._numerics import (
     sinhc_sqrt,
     square,
 )
+from hyperjax.manifolds._pairwise import refine
 
 
 class Lifted(NamedTuple):
-    """A point of the hyperboloid, then `excess` further from the origin along the same ray."""
+    """A point of the hyperboloid, then `beyond` further from the origin along the same ray."""
 
     space: Array
     gamma: Array  # √(1 + c|space|²)
-    excess: Array | float = 0.0
+    beyond: Array | float = 0.0
 
 
 def lift_tangent(v: Array, c: Constant) -> Lifted:
@@ -33,7 +35,11 @@ def lift_tangent(v: Array, c: Constant) -> Lifted:
     # From here on asinh is a logarithm, so distance along the ray adds to that from a hyperplane.
     v, excess = shorten(v, 30.0, c)
     z = c * square(v)
-    return Lifted(sinhc_sqrt(z) * v, cosh_sqrt(z), excess)
+    # The derivatives of the excess go through a factor of 1, which saves a pass over the logits.
+    fixed = lax.stop_gradient(excess)
+    one = jnp.exp(excess - fixed)
+    beyond = fixed / jnp.sqrt(jnp.where(fixed > 0, c, 1))
+    return Lifted(one * sinhc_sqrt(z) * v, one * cosh_sqrt(z), beyond)
 
 
 def normal_length(a: Array) -> Array:
@@ -48,8 +54,8 @@ def against_rows(v: Array, rows: Array) -> Array:
 
 def hyperplane_distances(x: Lifted, normals: Array, offsets: Array, c: Constant) -> Array:
     """Signed distances to the hyperplanes ⟨space, normal⟩ = γ offset, |normal|² = 1 + c offset²."""
-    w = against_rows(x.space, normals) - x.gamma * offsets
-    return asinh(w, c) + jnp.sign(w) * x.excess
+    w = against_rows(x.space, normals) + against_rows(x.gamma, -offsets)
+    return asinh(w, c) + jnp.sign(w) * x.beyond
 
 
 def _busemann(v: Array, along: Array, versine: Array, c: Constant) -> Array:
@@ -74,10 +80,21 @@ def _busemann(v: Array, along: Array, versine: Array, c: Constant) -> Array:
 def busemann_towards(v: Array, ideal: Array, c: Constant) -> Array:
     """The Busemann function of one direction, at the point that `lift_tangent` gives."""
     ideal = direction(ideal)
-    return _busemann(v, dot(v, ideal), square(direction(v) - ideal) / 2, c)[..., 0]
+    return _busemann(v, dot(v, ideal), _versine(direction(v), ideal), c)[..., 0]
 
 
 def busemann_each(v: Array, ideals: Array, c: Constant) -> Array:
     """The same for each row of `ideals`, by one matrix product."""
-    along, size = against_rows(v, direction(ideals)), length(v)
-    return _busemann(v, along, 1 - along / jnp.where(size == 0, 1, size), c)
+    shape = (*v.shape[:-1], len(ideals))
+    v, ideals = v.reshape(-1, v.shape[-1]), direction(ideals)
+    along, size = against_rows(v, ideals), length(v)
+    versine = 1 - along / jnp.where(size == 0, 1, size)
+    # Only far from the origin does a small angle need all of its digits.
+    terms = jnp.where(c * size**2 > 6, 1, -jnp.inf)
+    versine = refine(versine, terms, _versine, direction(v), ideals)
+    return _busemann(v, along, versine, c).reshape(shape)
+
+
+def _versine(u: Array, v: Array) -> Array:
+    """1 - cos φ for unit vectors."""
+    return square(u - v) / 2

@@ -35,29 +35,30 @@ def safe_sqrt(z: Array) -> Array:
 
 def length(v: Array) -> Array:
     """|v|, even where |v|² would overflow or underflow. Its gradient at 0 is 0."""
-    scale = _magnitude(v)
-    return scale * safe_sqrt(square(v / scale))
+    scale = _rescaling(v)
+    return safe_sqrt(square(scale * v)) / scale
 
 
 def direction(v: Array) -> Array:
     """v / |v|, and 0 for 0."""
-    v = v / _magnitude(v)
+    v = _rescaling(v) * v
     squared = square(v)
-    return jnp.where(squared == 0, 0, v / jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+    return jnp.where(squared == 0, 0, 1 / jnp.sqrt(jnp.where(squared == 0, 1, squared))) * v
 
 
-def _magnitude(v: Array) -> Array:
-    largest = jnp.max(jnp.abs(lax.stop_gradient(v)), axis=-1, keepdims=True)
-    bound = float(jnp.finfo(v.dtype).tiny) ** 0.75
-    return jnp.where(largest == 0, 1, jnp.clip(largest, bound, 1 / bound))
+def _rescaling(v: Array) -> Array:
+    """A power of two that brings |v|² well into the range of the dtype."""
+    squared, top = square(lax.stop_gradient(v)), jnp.finfo(v.dtype).maxexp
+    bound, step = 2.0 ** (top / 2), 2.0 ** (5 * top / 8)
+    return jnp.select([squared > bound, squared < 1 / bound], [1 / step, step], 1).astype(v.dtype)
 
 
 def shorten(v: Array, limit: float, c: Constant) -> tuple[Array, Array]:
-    """`v` cut to √c|v| <= limit, and the length that was cut off."""
+    """`v` cut to √c|v| <= limit, and how much of √c|v| was cut off."""
     size = length(v)
     long = jnp.sqrt(c) * size > limit
-    radius = limit / jnp.sqrt(jnp.where(long, c, 1))
-    return jnp.where(long, radius * direction(v), v), jnp.where(long, size - radius, 0)
+    root = jnp.sqrt(jnp.where(long, c, 1))
+    return jnp.where(long, limit / root * direction(v), v), jnp.where(long, root * size - limit, 0)
 
 
 def _series(z: Array, coefficients: Sequence[float]) -> tuple[Array, Array]:
@@ -110,6 +111,34 @@ asinh.defjvps(
 )
 
 
+@jax.custom_jvp
+def arc(chord: Array, c: Constant) -> Array:
+    """The distance between points whose squared Minkowski `chord` is (4/c) sinh²(√c dist / 2)."""
+    return asinh(safe_sqrt(chord), c / 4)
+
+
+def _arc_slope(chord: Array, c: Constant) -> Array:
+    apart = jnp.where(chord == 0, 1, chord)
+    return jnp.where(chord == 0, 0, lax.rsqrt(apart) * lax.rsqrt(4 + c * apart))
+
+
+# With its own rule, the gradient of all pairs keeps no array but the chords.
+arc.defjvps(
+    lambda dchord, _, chord, c: dchord * _arc_slope(chord, c),
+    lambda dc, _, chord, c: jax.jvp(lambda c: asinh(safe_sqrt(chord), c / 4), (c,), (dc,))[1],
+)
+
+
+def halves(x: Array) -> tuple[Array, Array]:
+    """`x` as a sum of two parts, so short that the product of any two such parts is exact."""
+    high = lax.reduce_precision(lax.stop_gradient(x), jnp.finfo(x.dtype).nexp, _half_bits(x))
+    return high, x - high
+
+
+def _half_bits(x: Array) -> int:
+    return (jnp.finfo(x.dtype).nmant - 1) // 2
+
+
 def gap(x: Array, c: Constant) -> Array:
     """g(x) = 1 - c|x|², to nearly every digit up to the boundary, and NaN from there on."""
     g = signed_gap(x, c)
@@ -119,16 +148,9 @@ def gap(x: Array, c: Constant) -> Array:
 @jax.custom_jvp
 def signed_gap(x: Array, c: Constant) -> Array:
     """1 - c|x|², with the leading half of the digits cancelled in exact arithmetic."""
-    info = jnp.finfo(x.dtype)
-    bits = (info.nmant - 1) // 2
-
-    def halves(z: Array) -> tuple[Array, Array]:
-        high = lax.reduce_precision(z, info.nexp, bits)
-        return high, z - high
-
     # On a power-of-two grid this coarse, the squares and all their partial sums are exact.
-    steps = jnp.ldexp(jnp.ones((), x.dtype), bits + jnp.frexp(c)[1] // 2)
-    coarse = jnp.round(x * steps) / steps
+    steps = jnp.ldexp(jnp.ones((), x.dtype), _half_bits(x) + jnp.frexp(c)[1] // 2)
+    coarse = jnp.round(x * steps) * (1 / steps)
     (c1, c2), (s1, s2) = halves(jnp.asarray(c)), halves(square(coarse))
     return 1 - c1 * s1 - c1 * s2 - c2 * s1 - c2 * s2 - c * dot(x - coarse, x + coarse)
 

@@ -16,13 +16,22 @@ _CANCELLED = 1 / 32
 _MIN_BLOCK_ELEMENTS = 2**16
 
 
-def pairwise_square(x: Array, y: Array) -> Array:
-    """|x - y|² for all pairs of rows."""
+def pairwise_square(x: Array, y: Array, wx: Array, wy: Array) -> Array:
+    """wx wy |x - y|² for all pairs of rows, where each row has one weight."""
+
+    def join(*columns: Array) -> Array:
+        return jnp.concatenate(columns, axis=-1)
+
+    def exact(x: Array, y: Array) -> Array:
+        return x[..., :1] * y[..., :1] * square(x[..., 1:] - y[..., 1:])
+
     # Centring keeps a cluster that is far from the origin from counting as close pairs.
-    centre = lax.stop_gradient(jnp.nan_to_num(jnp.nanmean(y, axis=-2, keepdims=True)))
+    centre = lax.stop_gradient(jnp.nan_to_num(jnp.mean(y, axis=-2, keepdims=True)))
     u, v = x - centre, y - centre
-    terms = square(u) + square(v).mT
-    return refine(terms - matmul(2 * u, v), terms, lambda x, y: square(x - y), x, y)
+    uu, vv = wx * square(u), wy * square(v)
+    left = join(-2 * wx * u, uu, jnp.broadcast_to(wx, uu.shape))
+    estimate = matmul(left, join(wy * v, wy, vv))
+    return refine(estimate, 2 * uu * wy.mT, exact, join(wx, x), join(wy, y))
 
 
 def refine(
@@ -34,7 +43,8 @@ def refine(
     one = jnp.vectorize(
         functools.partial(_refine, exact), signature="(n,m),(n,m),(n,d),(m,d)->(n,m)"
     )
-    return one(estimate, estimate <= _CANCELLED * terms, x, y)
+    close = estimate <= _CANCELLED * terms
+    return _where_any(close, lambda: jax.checkpoint(one)(estimate, close, x, y), estimate)
 
 
 def _refine(

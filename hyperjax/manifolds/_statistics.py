@@ -29,6 +29,15 @@ def total(x: Array) -> Array:
     return jnp.sum(x, axis=-2, keepdims=True)
 
 
+def geodesic_weights(t: Array, z: Array) -> tuple[Array, Array]:
+    """The weights of two points θ/√c apart, z = θ², whose midpoint is `t` of the way along."""
+
+    def weight(t: Array) -> Array:  # sinh(tθ) / sinh(θ)
+        return t * sinhc_sqrt(t * t * z) / sinhc_sqrt(z)
+
+    return weight(1 - t), weight(t)
+
+
 def minimise_sqdist(
     midpoint: Callable[[Array, Array], Array],
     sqdist: Callable[[Array, Array], Array],

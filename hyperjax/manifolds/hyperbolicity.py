@@ -16,7 +16,7 @@ from hyperjax.manifolds._pairwise import pairwise_square
 
 Distances = Float[Array, "*#batch n n"]
 
-_BLOCK = 128
+_BLOCK = 256
 _UNROLL = 16
 
 
@@ -89,7 +89,8 @@ def _curvature(at_unit_curvature: float, measured: float) -> float:
 @jax.jit
 def _euclidean_distances(points: Array) -> Array:
     points = points.astype(jnp.result_type(float))
-    return safe_sqrt(pairwise_square(points, points))
+    ones = jnp.ones_like(points[:, :1])
+    return safe_sqrt(pairwise_square(points, points, ones, ones))
 
 
 def _delta(distances: Array) -> Array:

@@ -18,12 +18,13 @@ from hyperjax.manifolds._logits import (
 )
 from hyperjax.manifolds._numerics import (
     Constant,
+    arc,
     asinh,
     asinhc_sqrt,
     cosh_sqrt,
-    direction,
     dot,
     gap,
+    halves,
     length,
     matmul,
     safe_sqrt,
@@ -43,6 +44,7 @@ from hyperjax.manifolds._operation import (
 )
 from hyperjax.manifolds._pairwise import refine
 from hyperjax.manifolds._statistics import (
+    geodesic_weights,
     minimise_sqdist,
     normal_velocities,
     shares,
@@ -154,12 +156,8 @@ def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
 @operation
 def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
     """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed."""
-    z, t = c * sqdist(x, y, c)[..., None], jnp.expand_dims(t, -1)
-
-    def weight(t: Array) -> Array:  # sinh(tθ) / sinh(θ)
-        return t * sinhc_sqrt(t * t * z) / sinhc_sqrt(z)
-
-    return _point(weight(1 - t) * _space(x) + weight(t) * _space(y), c)
+    wx, wy = geodesic_weights(jnp.expand_dims(t, -1), c * sqdist(x, y, c)[..., None])
+    return _point(wx * _space(x) + wy * _space(y), c)
 
 
 @operation
@@ -167,15 +165,14 @@ def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """Carry `v` from `x` to `y` along their geodesic."""
     x, y, v = _space(x), _space(y), _space(v)
     z = c * _chord(x, y, c) / 4
-    towards = (y - x) / (2 + 2 * z) - z / (1 + z) * x
-    along = dot(_to_origin(x, towards, c), _to_origin(x, v, c))
+    along = dot(_heading(x, y, z, c) / (2 + 2 * z), _to_origin(x, v, c))
     return _tangent(y, v + c * along * (x + y), c)
 
 
 @operation
 def dist(x: Vector, y: Vector, c: Constant) -> Scalar:
     """The distance, which is |x - y| at c = 0. At x = y its gradient is 0."""
-    return 2 * asinh(safe_sqrt(_chord(_space(x), _space(y), c)) / 2, c)[..., 0]
+    return arc(_chord(_space(x), _space(y), c), c)[..., 0]
 
 
 @operation
@@ -197,7 +194,7 @@ def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
     x, y = _space(x), _space(y)
     terms = _chord_terms(square(x), square(y).mT, c)
     chord = refine(terms - matmul(2 * x, y), terms, lambda x, y: _chord(x, y, c), x, y)
-    return 2 * asinh(safe_sqrt(chord) / 2, c)
+    return arc(chord, c)
 
 
 @operation
@@ -260,7 +257,9 @@ def _follow(x: Vector, v: Float[Array, "*#batch d-1"], c: Constant) -> Vector:
 @operation
 def wrapped_normal_log_prob(x: Vector, mean: Vector, scale: Scale, c: Constant) -> Scalar:
     """The log-density of `wrapped_normal_sample`, with respect to hyperbolic volume."""
-    return wrapped_log_density(_to_origin(_space(mean), _space(logmap(mean, x, c)), c), scale, c)
+    mean, x = _space(mean), _space(x)
+    z = c * _chord(mean, x, c) / 4
+    return wrapped_log_density(asinhc_sqrt(z) / jnp.sqrt(1 + z) * _heading(mean, x, z, c), scale, c)
 
 
 def _space(x: Array) -> Array:
@@ -288,10 +287,17 @@ def _tangent(x: Array, v: Array, c: Constant) -> Array:
 
 def _to_origin(x: Array, v: Array, c: Constant) -> Array:
     """Carry a tangent vector to the origin, which divides its radial part by γ."""
-    gamma, unit = _gamma(x, c), direction(x)
-    radial = dot(unit, v) * unit
-    smooth = v - c * dot(x / gamma, v) / (1 + gamma) * x
-    return jnp.where(gamma < 2, smooth, v - radial + radial / gamma)
+    gamma = _gamma(x, c)
+    # Far out, v is nearly parallel to x. That multiple of x is first taken off without rounding.
+    multiple, _ = halves(c * dot(x / gamma, v) / gamma)
+    high, low = halves(x)
+    rest = v - multiple * high - multiple * low
+    return rest + (multiple / gamma - c * dot(x / gamma, rest) / (1 + gamma)) * x
+
+
+def _heading(x: Array, y: Array, z: Array, c: Constant) -> Array:
+    """The tangent y - (1 + 2z) x from `x` to `y`, carried to the origin; z = c chord / 4."""
+    return _to_origin(x, y - x, c) - 2 * z / _gamma(x, c) * x
 
 
 def _chord_terms(xx: Array, yy: Array, c: Constant) -> Array:
@@ -323,4 +329,4 @@ def _midpoint(x: Array, weights: Array | None, c: Constant) -> Array:
 def _logits(x: Lifted, a: Array, offset: Array, c: Constant) -> Array:
     size, z = normal_length(a), c * offset**2
     normals = cosh_sqrt(z)[:, None] / size * a
-    return size[:, 0] * hyperplane_distances(x, normals, sinhc_sqrt(z) * offset, c)
+    return size[:, 0] * hyperplane_distances(x, normals, (sinhc_sqrt(z) * offset)[:, None], c)

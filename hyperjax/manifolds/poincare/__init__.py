@@ -23,7 +23,6 @@ from hyperjax.manifolds.poincare.hyperplanes import (
 from hyperjax.manifolds.poincare.maps import (
     expmap,
     expmap0,
-    geodesic,
     gyration,
     logmap,
     logmap0,
@@ -35,6 +34,7 @@ from hyperjax.manifolds.poincare.maps import (
 from hyperjax.manifolds.poincare.statistics import (
     einstein_midpoint,
     frechet_mean,
+    geodesic,
     wrapped_normal_log_prob,
     wrapped_normal_sample,
 )

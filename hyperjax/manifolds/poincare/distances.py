@@ -1,15 +1,14 @@
 """Distances between points."""
 
 import jax.numpy as jnp
-from jax import lax
 
 from hyperjax.manifolds._numerics import (
     Constant,
+    arc,
     asinh,
     asinhc_sqrt,
     gap,
     length,
-    safe_sqrt,
     square,
 )
 from hyperjax.manifolds._operation import OtherVectors, Pairs, Scalar, Vector, Vectors, operation
@@ -44,5 +43,4 @@ def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
 
     Spread points cost one matrix product. Close pairs are recomputed from their differences.
     """
-    scale = lax.rsqrt(gap(x, c)) * lax.rsqrt(gap(y, c)).mT
-    return 2 * asinh(safe_sqrt(pairwise_square(x, y)) * scale, c)
+    return arc(pairwise_square(x, y, 2 / gap(x, c), 2 / gap(y, c)), c)

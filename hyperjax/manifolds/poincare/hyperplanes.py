@@ -58,4 +58,4 @@ def busemann_from_tangent(v: Vector, ideals: PerClass, c: Constant) -> Logits:
 def _logits(x: Lifted, p: Array, a: Array, c: Constant) -> Array:
     size = normal_length(a)
     offset = 2 * dot(p, a) / (size * gap(p, c))
-    return 2 * size[:, 0] * hyperplane_distances(x, a / size + c * offset * p, offset[:, 0], c)
+    return 2 * size[:, 0] * hyperplane_distances(x, 1 / size * a + c * offset * p, offset, c)

@@ -87,12 +87,6 @@ def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
     return scale * (gx * d - q * x)
 
 
-@ball_operation
-def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
-    """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed."""
-    return expmap(x, jnp.expand_dims(t, -1) * logmap(x, y, c), c)
-
-
 @operation
 def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """Carry `v` from `x` to `y` along their geodesic: (g(y) / g(x)) gyr[y, -x] v."""

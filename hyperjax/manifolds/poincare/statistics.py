@@ -1,4 +1,4 @@
-"""Means of points, and the wrapped normal distribution."""
+"""Means of points, the geodesics that they trace, and the wrapped normal distribution."""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -14,6 +14,7 @@ from hyperjax.manifolds._operation import (
 )
 from hyperjax.manifolds._statistics import (
     Scale,
+    geodesic_weights,
     minimise_sqdist,
     normal_velocities,
     shares,
@@ -44,6 +45,20 @@ def frechet_mean(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
     return minimise_sqdist(
         lambda x, w: einstein_midpoint(x, c, w), lambda x, y: sqdist(x, y, c), x, weights, c
     )
+
+
+@ball_operation
+def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
+    """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed."""
+    t = jnp.expand_dims(t, -1)
+    within = (t >= 0) & (t <= 1)
+    # A long step inwards from the rim magnifies the rounding of its direction; a mean does not.
+    weights = geodesic_weights(jnp.where(within, t, 0), c * sqdist(x, y, c)[..., None])
+    ends = jnp.stack(jnp.broadcast_arrays(x, y), axis=-2)
+    between = einstein_midpoint(ends, c, jnp.concatenate(weights, axis=-1))
+    start, other = jnp.where(t > 1, y, x), jnp.where(t > 1, x, y)
+    beyond = expmap(start, jnp.minimum(t, 1 - t) * logmap(start, other, c), c)
+    return jnp.where(within, between, beyond)
 
 
 def wrapped_normal_sample(

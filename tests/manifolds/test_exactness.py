@@ -1,0 +1,111 @@
+"""Values and derivatives in float32 against the textbook formulas in many digits."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hyperjax.manifolds import poincare
+
+from . import oracle
+
+DIM = 32
+
+
+def cases(name, regime, count):
+    """Cases in a plane and in the whole space, in one shape so that one program runs them."""
+    flat, full = (oracle.draw(name, regime, count, dim) for dim in (2, DIM))
+    return {
+        key: np.concatenate(
+            [
+                np.pad(
+                    flat[key], [(0, n - m) for n, m in zip(a.shape, flat[key].shape, strict=True)]
+                ),
+                a,
+            ]
+        )
+        for key, a in full.items()
+    }
+
+
+@pytest.mark.parametrize("name", oracle.FORMULAS)
+def test_values(name):
+    function = jax.jit(jax.vmap(oracle.ours(name)))
+    for regime in oracle.regimes(name):
+        arguments = cases(name, regime, 8)
+        result = function(*arguments.values())
+        assert result.dtype == jnp.float32
+        errors = oracle.errors(name, arguments, result, oracle.exact(name, arguments))
+        assert errors.max() <= oracle.REQUIRED[regime], regime
+
+
+@pytest.mark.parametrize("c", [0.005, 0.3, 1.0, 2.0, 4.0])
+def test_the_rim_is_exact_when_the_compiler_knows_c(c):
+    x = np.random.default_rng(0).normal(size=(8, 512))
+    x = np.float32((1 - 1e-5) / c**0.5 * x / np.linalg.norm(x, axis=1, keepdims=True))
+    exact = oracle.exact("poincare.conformal_factor", {"x": x, "c": np.full(8, c, np.float32)})
+    np.testing.assert_allclose(jax.jit(lambda x: poincare.conformal_factor(x, c))(x), exact, 2e-5)
+
+
+def special_points(name):
+    """The places where a clamp or a floor would give a wrong derivative."""
+    usual = {key: a[0] for key, a in oracle.draw(name, "interior", 1, 3, seed=1).items()}
+    points = {"interior": usual}
+    if "busemann" not in name:  # It is smooth in √c, so its slope in c is infinite at 0.
+        points["c = 0"] = usual | {"c": np.float32(0)}
+    if not name.endswith(("dist0", ".dist", "norm")):  # These have a kink there.
+        points["0"] = usual | {key: 0 * usual[key] for key in usual.keys() & {"x", "u", "v", "p"}}
+        points["x = y"] = usual | {key: usual["x"] for key in usual.keys() & {"y"}}
+    if name in AT_THE_RIM:
+        regime = oracle.regimes(name)[-1] if "tangent" in name else "rim"
+        points[regime] = {key: a[0] for key, a in oracle.draw(name, regime, 1, 3).items()}
+    return points
+
+
+AT_THE_RIM = {
+    f"poincare.{name}"
+    for name in (
+        "dist",
+        "dist0",
+        "sqdist",
+        "logmap",
+        "logmap0",
+        "mlr_logits",
+        "mlr_logits_from_tangent",
+    )
+}
+
+
+def exact_derivatives(name, point, direction):
+    """The first two derivatives along `direction`, from steps that avoid the point itself."""
+    step = oracle.mp.mpf(10) ** -20
+    a, b, c = (
+        oracle.FORMULAS[name](
+            *(oracle.precise(point[k]) + oracle.precise(direction[k]) * (n * step) for k in point)
+        )
+        for n in (1, 2, 3)
+    )
+    return [np.array(z, float) for z in ((b - a) / step, (a - 2 * b + c) / step**2)]
+
+
+@pytest.mark.parametrize("name", oracle.FORMULAS)
+def test_first_and_second_derivatives(name):
+    def function(point):
+        result = oracle.ours(name)(*(point[key] for key in oracle.parameters(name)))
+        # The time coordinate is infinite at c = 0.
+        return result[1:] if name.startswith("lorentz") and result.shape == (4,) else result
+
+    @jax.jit(compiler_options={"xla_backend_optimization_level": 0})
+    def derivatives(point, direction, weights):
+        gradient = jax.grad(lambda point: jnp.sum(weights * function(point)))
+        both = jax.jvp(gradient, (point,), (direction,))
+        return [sum(jnp.sum(g[key] * direction[key]) for key in point) for g in both]
+
+    rng = np.random.default_rng(0)
+    for place, point in special_points(name).items():
+        direction = {key: np.float32(rng.uniform(0.1, 1, a.shape)) for key, a in point.items()}
+        direction["c"] *= point["c"] or 1
+        exact = [d[-3:] if d.ndim else d for d in exact_derivatives(name, point, direction)]
+        weights = np.float32(rng.uniform(0.5, 1, exact[0].shape))
+        for got, want in zip(derivatives(point, direction, weights), exact, strict=True):
+            assert abs(got - np.sum(weights * want)) <= 1e-4 * max(1, np.abs(want).max()), place
