@@ -23,7 +23,7 @@ def get_config() -> ConfigDict:
     config.train.epochs = 10
     config.train.batch_size = 32
     config.train.optimizer = "adam"
-    config.train.learning_rate = 0.01
+    config.train.learning_rate = 0.03
     config.train.backbone_rate_scale = 0.01
     config.train.weight_decay = 0.0
     return config

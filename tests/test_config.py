@@ -72,7 +72,7 @@ def test_a_config_file_with_a_misspelt_key_is_refused(tmp_path):
         "def get_config():\n"
         "    default_config().train.epoch = 3\n"
     )
-    with pytest.raises(UserError, match='(?s)mine.py.*"epoch".*"epochs"'):
+    with pytest.raises(UserError, match=r'(?s)mine.py.*"epoch".*"epochs"'):
         load_config(str(tmp_path / "mine.py"), {})
 
 

@@ -48,7 +48,7 @@ def test_an_install_from_git_is_whole_and_trains_outside_the_checkout(tmp_path):
 
 
 def test_the_commands_import_no_library_that_they_may_not_need():
-    code = "import sys, hyperjax.cli.train, hyperjax.cli.evaluate, hyperjax.cli.sweep; print(*sys.modules)"
+    code = "import sys; from hyperjax.cli import evaluate, sweep, train; print(*sys.modules)"
     optional = {
         "tensorflow",
         "tensorflow_datasets",

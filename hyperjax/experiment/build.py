@@ -93,6 +93,10 @@ def training_dtype(config: ConfigDict) -> str:
     return config.model.dtype or ("bfloat16" if parallel.on_accelerator() else "float32")
 
 
+def steps_per_dispatch(config: ConfigDict) -> int:
+    return config.train.steps_per_dispatch or (10 if parallel.on_accelerator() else 1)
+
+
 def loss(config: ConfigDict, network: models.Network) -> Loss:
     terms = (network, config.train.label_smoothing, config.train.radius_penalty)
     if config.task == "fewshot":

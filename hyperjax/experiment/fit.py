@@ -60,7 +60,7 @@ def fit(
             feed.resident,
             stack.enter_context(contextlib.closing(feed.inputs(first))),
             pauses=sorted(saves | validations | monitor.tracked_steps),
-            steps_per_dispatch=train.steps_per_dispatch or (10 if parallel.on_accelerator() else 1),
+            steps_per_dispatch=build.steps_per_dispatch(config),
             on_metrics=monitor.log_step,
             received_signal=received_signal,
         )

@@ -1,0 +1,101 @@
+"""Whole training steps, input pipeline included: python benchmarks/step.py [--torch] [--small]
+
+It times the real training loop on random images, with the Poincaré head and with the linear one.
+`--torch` adds PyTorch and ResNet-18 at 224 px, which are meant for one GPU. `--small` shrinks
+everything, to check that the script runs.
+"""
+
+import argparse
+import tempfile
+
+import numpy as np
+import timing
+from ml_collections import ConfigDict
+
+from hyperjax import parallel
+from hyperjax.cli.settings import load_config
+from hyperjax.experiment import build, start
+from hyperjax.experiment.run import network_of
+from hyperjax.training.loop import run_steps
+from hyperjax.training.step import make_step
+
+ROUNDS = 1000
+
+
+def hyperjax_work(config: ConfigDict, steps: int) -> timing.Work:
+    dataset, record, _ = start.read_inputs(config)
+    feed = build.feed(config, dataset.train)
+    optimizer = build.optimizer(config, build.learning_rate(config, ROUNDS * steps))
+    loss = build.loss(config, network_of(record, build.training_dtype(config)))
+    pauses = run_steps(
+        make_step(feed.batch, loss, optimizer),
+        start.first_state(record, optimizer, None),
+        feed.resident,
+        feed.inputs(0),
+        pauses=list(range(steps, ROUNDS * steps, steps)),
+        steps_per_dispatch=build.steps_per_dispatch(config),
+        on_metrics=lambda step, metrics: None,
+        received_signal=lambda: 0,
+    )
+    return timing.Work(lambda: next(pauses))
+
+
+def compare(
+    name: str, settings: dict[str, str], shape: tuple[int, int], classes: int, with_torch: bool
+) -> dict[str, float]:
+    """Print each contender's speed on `shape[0]` images of `shape[1]` pixels a side."""
+    count, size = shape
+    steps = 200 if parallel.on_accelerator() else 1
+    images = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
+    labels = np.arange(count) % classes
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(f"{folder}/train.npz", image=images, label=labels)
+        np.savez(f"{folder}/test.npz", image=images[:1], label=labels[:1])
+        settings = settings | {"data.path": folder, "data.image_size": str(size)}
+        config = load_config(name, settings)[1]
+        works = {
+            "hyperjax": hyperjax_work(config, steps),
+            "linear head": hyperjax_work(load_config(f"{name}:linear", settings)[1], steps),
+        }
+    if with_torch:
+        import torch_step
+
+        works |= torch_step.works(config, images, labels, steps)
+    for work in works.values():  # compile
+        work.run()
+    seconds = {name: time / steps for name, time in timing.best_seconds(works, 20).items()}
+    batch = config.train.batch_size
+    timing.print_table(
+        [f"{config.model.backbone}, {size} px, batch {batch}", "step", "images/s"],
+        [[name, timing.milliseconds(t), timing.figure(batch / t)] for name, t in seconds.items()],
+    )
+    return {name: time / seconds["hyperjax"] for name, time in seconds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--torch", action="store_true")
+    parser.add_argument("--small", action="store_true")
+    options = parser.parse_args()
+    timing.print_setting("flax", *["torch", "geoopt"] * options.torch)
+    small = {"train.batch_size": "4", "model.backbone": "wrn-10-1"} if options.small else {}
+    speedups = compare("cifar100", small, (100 if small else 50_000, 32), 100, options.torch)
+    overhead = 1 / speedups.pop("linear head") - 1
+    targets = [["linear head", "within 2%", f"{overhead:+.1%}", timing.verdict(overhead <= 0.02)]]
+    if options.torch:
+        from torch_step import COMPILED, EAGER
+
+        # Without decoding or random crops, which would measure the host's cores.
+        settings = {"augment.resized_crop": "False", "data.crop_fraction": "1"}
+        settings |= {"train.batch_size": "4"} if small else {}
+        large = compare("imagenet", settings, (1000, 32) if small else (4096, 224), 1000, True)
+        targets += [
+            timing.speedup_target(EAGER, speedups[EAGER], 4),
+            timing.speedup_target(COMPILED, speedups[COMPILED], 1.2),
+            timing.speedup_target(f"{COMPILED}, ResNet-18", large[COMPILED], 1),
+        ]
+    timing.print_targets(targets)
+
+
+if __name__ == "__main__":
+    main()

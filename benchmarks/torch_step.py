@@ -1,0 +1,150 @@
+"""The PyTorch side of step.py: the same networks, as the paper ran them and at their fastest."""
+
+import itertools
+from collections.abc import Iterator
+
+import geoopt
+import numpy as np
+import timing
+import torch
+import torchvision
+from ml_collections import ConfigDict
+from torch import nn
+from torch.nn import functional
+
+EAGER = "PyTorch float32, eager, geoopt"
+COMPILED = "PyTorch bfloat16, torch.compile"
+
+Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
+
+
+class Block(nn.Module):
+    def __init__(self, before: int, after: int, stride: int, dropout: float) -> None:
+        super().__init__()
+        self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.ReLU())
+        self.residual = nn.Sequential(
+            nn.Conv2d(before, after, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(after),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Conv2d(after, after, 3, 1, 1, bias=False),
+        )
+        self.shortcut = None if before == after else nn.Conv2d(before, after, 1, stride, bias=False)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        y = self.activate(x)
+        return self.residual(y) + (x if self.shortcut is None else self.shortcut(y))
+
+
+def backbone(model: ConfigDict) -> tuple[nn.Module, int]:
+    if model.backbone == "resnet18":
+        resnet = torchvision.models.resnet18()
+        resnet.fc = nn.Identity()
+        return resnet, 512
+    depth, width = map(int, model.backbone.split("-")[1:])
+    layers, channels = [nn.Conv2d(3, 16, 3, 1, 1, bias=False)], 16
+    for stage, block in itertools.product(range(3), range((depth - 4) // 6)):
+        stride = 2 if stage > 0 and block == 0 else 1
+        layers.append(Block(channels, 16 * width * 2**stage, stride, model.dropout))
+        channels = 16 * width * 2**stage
+    pool = nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
+    return nn.Sequential(*layers, *pool), channels
+
+
+class GeooptHead(nn.Module):
+    def __init__(self, dim: int, classes: int) -> None:
+        super().__init__()
+        self.ball = geoopt.PoincareBall()
+        self.p = geoopt.ManifoldParameter(0.02 * torch.randn(classes, dim), self.ball)
+        self.a = nn.Parameter(0.02 * torch.randn(classes, dim))
+
+    def forward(self, v: torch.Tensor) -> torch.Tensor:
+        x = self.ball.expmap0(v / v.norm(dim=-1, keepdim=True).clamp_min(1))
+        return 2 * self.ball.dist2plane(x[:, None], self.p, self.a, signed=True, scaled=True)
+
+
+def loader_batches(config: ConfigDict, images: np.ndarray, labels: np.ndarray) -> Batches:
+    """The usual pipeline: torchvision's transforms on Pillow images, in worker processes."""
+    transforms = torchvision.transforms
+    transform = transforms.Compose(
+        [
+            transforms.ToPILImage(),
+            transforms.RandomCrop(images.shape[1], config.augment.pad),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+        ]
+    )
+    on_gpu = timing.torch_device() == "cuda"
+    loader = torch.utils.data.DataLoader(
+        range(len(labels)),
+        config.train.batch_size,
+        sampler=torch.utils.data.RandomSampler(labels, num_samples=10**9),
+        collate_fn=lambda rows: (
+            torch.stack([transform(image) for image in images[rows]]),
+            torch.tensor(labels[rows]),
+        ),
+        num_workers=8 * on_gpu,
+        pin_memory=on_gpu,
+    )
+    for batch in loader:
+        yield tuple(tensor.to(timing.torch_device(), non_blocking=True) for tensor in batch)
+
+
+def resident_batches(config: ConfigDict, images: np.ndarray, labels: np.ndarray) -> Batches:
+    """The fast pipeline: padded images on the device, cropped and flipped by one gather."""
+    device, pad, size = timing.torch_device(), config.augment.pad, config.train.batch_size
+    padded = functional.pad(torch.tensor(images, device=device), (0, 0, pad, pad, pad, pad))
+    targets = torch.tensor(labels, device=device)
+    span = torch.arange(images.shape[1], device=device)
+
+    @torch.compile
+    def draw() -> tuple[torch.Tensor, torch.Tensor]:
+        chosen = torch.randint(len(targets), (size,), device=device)
+        rows, columns = span + torch.randint(2 * pad + 1, (2, size, 1), device=device)
+        columns = torch.where(torch.rand(size, 1, device=device) < 0.5, columns, columns.flip(1))
+        pixels = padded[chosen[:, None, None], rows[:, :, None], columns[:, None]]
+        return pixels.permute(0, 3, 1, 2) / 255, targets[chosen]
+
+    while True:
+        yield draw()
+
+
+def works(
+    config: ConfigDict, images: np.ndarray, labels: np.ndarray, steps: int
+) -> dict[str, timing.Work]:
+    """The compiled network has a linear head, which can only favour it."""
+    torch.backends.cudnn.benchmark = True
+    device, classes = timing.torch_device(), int(labels.max()) + 1
+    options = {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4}
+
+    def work(
+        model: nn.Module, optimizer: torch.optim.Optimizer, batches: Batches, half: bool
+    ) -> timing.Work:
+        def train() -> None:
+            for x, y in itertools.islice(batches, steps):
+                optimizer.zero_grad()
+                with torch.autocast(device, torch.bfloat16, enabled=half):
+                    loss = functional.cross_entropy(model(x), y)
+                loss.backward()
+                optimizer.step()
+
+        return timing.torch_work(train)
+
+    body, dim = backbone(config.model)
+    eager = nn.Sequential(body, GeooptHead(dim, classes)).to(device)
+    fast = nn.Sequential(backbone(config.model)[0], nn.Linear(dim, classes))
+    fast = fast.to(device, memory_format=torch.channels_last)
+    return {
+        EAGER: work(
+            eager,
+            geoopt.optim.RiemannianSGD(eager.parameters(), **options),
+            loader_batches(config, images, labels),
+            half=False,
+        ),
+        COMPILED: work(
+            torch.compile(fast, mode="reduce-overhead"),
+            torch.optim.SGD(fast.parameters(), fused=True, **options),
+            resident_batches(config, images, labels),
+            half=True,
+        ),
+    }
