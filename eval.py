@@ -1,4 +1,11 @@
-"""Evaluate a run: `python eval.py --workdir=DIR`. Installed, this is `hyperjax-eval`."""
+"""Evaluate a run, compare several, classify images, or measure δ of any features.
+
+eval.py --workdir=DIR [--tasks=accuracy,attacks,ood,geometry] [--ood=NAME_OR_PATH,...]
+eval.py --workdir=DIR,DIR,... [--output=DIR]
+eval.py --workdir=DIR --predict=FILES_OR_FOLDER
+eval.py --features=FILE.npy
+eval.py --pretrained=timm/resnet18.a1_in1k --data=NAME_OR_PATH
+"""
 
 from hyperjax.cli.evaluate import run
 

@@ -1,13 +1,7 @@
-"""Evaluate a run, compare several, classify images, or measure δ of any features.
-
-eval.py --workdir=DIR [--tasks=accuracy,attacks,ood,geometry] [--ood=NAME_OR_PATH,...]
-eval.py --workdir=DIR,DIR,... [--output=DIR]
-eval.py --workdir=DIR --predict=FILES_OR_FOLDER
-eval.py --features=FILE.npy
-eval.py --pretrained=timm/resnet18.a1_in1k --data=NAME_OR_PATH
-"""
+"""The flags of `eval.py`, and the tables that it prints."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
@@ -53,7 +47,7 @@ _COUNTS = {
 
 def run() -> None:
     for name, meaning in _LISTS.items():
-        flags.DEFINE_multi_string(name, [], f"{meaning} Separate with commas, or repeat the flag.")
+        flags.DEFINE_multi_string(name, [], f"{meaning} Separate with commas")
     for name, meaning in _COUNTS.items():
         flags.DEFINE_integer(name, None, meaning, lower_bound=1)
     flags.DEFINE_string(
@@ -70,6 +64,8 @@ def run() -> None:
         "features", None, "A .npy file of features, one row an image, to measure δ of."
     )
     flags.DEFINE_string("pretrained", None, "A timm ResNet, by name or file, to measure δ of.")
+    for flag in FLAGS.get_flags_for_module(__name__):  # --help lists only the script's own flags
+        FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     run_command(main)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 Images = Float[Array, "n h w c"]
 Logits = Float[Array, "n classes"]
@@ -19,7 +19,7 @@ class Trial(NamedTuple):
     clean: Images
     labels: Int[Array, " n"]
     epsilon: Float[Array, "n 1 1 1"]
-    seeds: Int[Array, "n 3"]  # the user's seed, the image's index and the restart
+    keys: UInt32[Array, "n 2"]  # a word from the seed and the restart, and the image's index
     rivals: Bool[Array, "n classes"]  # the wrong classes that a margin is measured against
     adversarial: Images
     best_margin: Float[Array, " n"]
@@ -139,13 +139,11 @@ class Square:
 def _uniform(trial: Trial, shape: tuple[int, ...]) -> Array:
     """Noise that depends on the image and the step, but not on the batch or device they are in."""
 
-    def draw(seeds: Array, step: Array) -> Array:
-        key = jax.random.key(0)
-        for part in (*seeds, step):
-            key = jax.random.fold_in(key, part)
+    def draw(words: Array, step: Array) -> Array:
+        key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), step)
         return jax.random.uniform(key, shape, jnp.float32)
 
-    return jax.vmap(draw)(trial.seeds, trial.step)
+    return jax.vmap(draw)(trial.keys, trial.step)
 
 
 def _advance(trial: Trial, logits: Logits, adversarial: Images) -> Trial:

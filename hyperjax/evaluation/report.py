@@ -17,7 +17,7 @@ _PAGE = """\
 <title>{{ title }}</title>
 <style>
   body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
-         max-width: 62rem; margin: 2.5rem auto; padding: 0 1.25rem; }
+         max-width: 76rem; margin: 2.5rem auto; padding: 0 1.25rem; }
   h1 { margin-bottom: 0; overflow-wrap: anywhere; }
   h2, summary { font-size: 1.2rem; font-weight: 600; margin: 2.5rem 0 0.75rem; }
   summary { font-size: 1rem; margin-top: 1.25rem; cursor: pointer; }

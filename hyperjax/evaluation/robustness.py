@@ -188,13 +188,14 @@ class Attacker:
         return result
 
     def _trial(self, targets: Targets, image: np.ndarray, epsilon: np.ndarray, restart: int) -> Any:
-        seeds = np.broadcast_arrays(self._seed, targets.indices[image], restart)
+        word = np.random.SeedSequence([self._seed, restart]).generate_state(1)
+        keys = np.stack(np.broadcast_arrays(word, targets.indices[image]), -1)
         clean = targets.images[image]
         fields: dict[str, Any] = {
             "clean": clean,
             "labels": targets.labels[image],
             "epsilon": self._epsilons[epsilon].reshape(-1, 1, 1, 1),
-            "seeds": np.stack(seeds, -1).astype(np.uint32),
+            "keys": keys.astype(np.uint32),
             "rivals": targets.rivals(restart)[image],
             "adversarial": clean,
             "best_margin": np.full(len(image), -np.inf, np.float32),

@@ -41,7 +41,7 @@ class Sheet(NamedTuple):
 
 def summarise(task: str, values: Values) -> Table:
     """The table of one run."""
-    return _to_table(_SHEETS[task](values))
+    return _to_table(_SHEETS[task](values), spread_over="draws")
 
 
 def summarise_classes(values: Values) -> Table:
@@ -66,8 +66,8 @@ def summarise_groups(task: str, groups: Mapping[str, Sequence[Values]]) -> Table
         for row, by_group in samples.items()
         for group, columns in by_group.items()
     }
-    note = " ".join([*notes, "± is the standard deviation over runs."])
-    return _to_table(Sheet(sheet.title, (*sheet.labels, "Runs"), rows, note))
+    merged = Sheet(sheet.title, (*sheet.labels, "Runs"), rows, " ".join(notes))
+    return _to_table(merged, spread_over="runs")
 
 
 def epsilon_label(epsilon: float) -> str:
@@ -85,14 +85,17 @@ def _average(cells: Sequence[Cell]) -> Cell:
     )
 
 
-def _to_table(sheet: Sheet) -> Table:
+def _to_table(sheet: Sheet, spread_over: str) -> Table:
     known = (c for row in sheet.rows.values() for c, cell in row.items() if cell.mean is not None)
     columns = list(dict.fromkeys(known))
     rows = [
         [*row, *(cells[c].show(*cells[c][:2]) if c in cells else MISSING for c in columns)]
         for row, cells in sheet.rows.items()
     ]
-    return Table(sheet.title, [*sheet.labels, *columns], rows, sheet.note, len(sheet.labels))
+    note = sheet.note
+    if any(cell.std is not None for row in sheet.rows.values() for cell in row.values()):
+        note = f"{note} ± is the standard deviation over {spread_over}.".lstrip()
+    return Table(sheet.title, [*sheet.labels, *columns], rows, note, len(sheet.labels))
 
 
 def _count(value: int) -> Cell:
@@ -156,6 +159,7 @@ def _ood(values: Values) -> Sheet:
 
 def _geometry(values: Values) -> Sheet:
     row = {
+        "Images": _count(values["count"]),
         "Dimension": _count(values["dimension"]),
         "c": _plain(values.get("curvature")),
         "Distance to origin": _plain(values.get("mean_distance")),

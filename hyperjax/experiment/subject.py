@@ -44,8 +44,8 @@ class Settings:
                 object.__setattr__(self, name, [value])
         if self.attack_images is not None and self.attack_images < 1:
             raise UserError(f"attack_images must be 1 or more, not {self.attack_images}.")
-        if not 0 <= self.seed < 2**32:
-            raise UserError(f"The seed must be from 0 to 2³² - 1, not {self.seed}.")
+        if self.seed < 0:
+            raise UserError(f"The seed must be 0 or more, not {self.seed}.")
 
 
 class Outliers(NamedTuple):

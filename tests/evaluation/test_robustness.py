@@ -9,6 +9,8 @@ from hyperjax.evaluation import robustness
 from hyperjax.evaluation.attacks import FGSM, PGD, MarginPGD, Square
 from hyperjax.evaluation.robustness import Attacker, Budget, evaluate_attacks
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 EPSILONS = (0.01, 0.03, 0.08)
 RNG = np.random.default_rng(0)
 IMAGES = RNG.integers(0, 256, (37, 4, 3, 2), np.uint8)

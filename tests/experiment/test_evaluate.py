@@ -4,10 +4,10 @@ import csv
 import dataclasses
 import json
 import shutil
+import socket
 
 import jax
 import numpy as np
-import portpicker
 import pytest
 from PIL import Image
 
@@ -19,7 +19,9 @@ from hyperjax.experiment.evaluate import evaluate
 from hyperjax.experiment.predict import predict
 from hyperjax.experiment.subject import Settings, Subject
 
-ATTACKS = {"epsilons": [0.02, 0.1], "pgd_steps": 2, "margin_steps": 2, "square_queries": 5}
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
+ATTACKS = {"epsilons": [0.08, 0.2], "pgd_steps": 2, "margin_steps": 2, "square_queries": 5}
 
 
 def snapshot(folder):
@@ -76,7 +78,7 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
     accuracy, attacks = read(evaluated, "accuracy.json"), read(evaluated, "attacks.json")
     assert accuracy["count"] == attacks["count"] == 37
     assert accuracy["top1"] == attacks["clean"] == read(workdir, "results.json")["test_accuracy"]
-    assert attacks["clean"] > attacks["pgd"][-1] >= attacks["worst_case"][-1]
+    assert attacks["clean"] > attacks["fgsm"][-1] >= attacks["worst_case"][-1]
     grey = read(evaluated, "ood.json")["outliers"]["grey.npz"]
     assert (grey["inliers"], grey["outliers"], grey["draws"]) == (37, 7, 10)
     assert 0 < read(evaluated, "geometry.json")["max_distance"] < 2.0001
@@ -87,8 +89,9 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
 
 def test_two_hosts_get_the_results_of_one(workdir, evaluated, settings, command, read, tmp_path):
     flags = [f"--workdir={workdir}", f"--output={tmp_path}", f"--ood={settings.ood[0]}"]
-    flags += ["--epsilons=0.02,1/10", "--pgd_steps=2", "--margin_steps=2", "--square_queries=5"]
-    flags += [f"--coordinator=localhost:{portpicker.pick_unused_port()}", "--num_processes=2"]
+    flags += ["--epsilons=0.08,1/5", "--pgd_steps=2", "--margin_steps=2", "--square_queries=5"]
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        flags += [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
     hosts = [command("eval.py", *flags, f"--process_id={i}", devices=2) for i in range(2)]
     leader, other = (host.finish() for host in hosts)
     assert "Worst case" in leader
