@@ -80,6 +80,11 @@ def together(action: Callable[[], T]) -> T:
     return result
 
 
+def on_leader(action: Callable[[], object]) -> None:
+    """Run `action` on the leader alone, while the others wait for it to end or be refused."""
+    together(lambda: action() if is_leader() else None)
+
+
 def per_device(function: Callable[..., T], donate: tuple[int, ...] = ()) -> Callable[..., T]:
     """Compile `function` to run on each device's row of sharded arguments."""
     return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)

@@ -42,8 +42,7 @@ def fit(
     )
     first = resumed_from or 0
     run = Run(workdir, record, network_of(record), weights, first)
-    if parallel.is_leader():
-        write_record(workdir, record)
+    parallel.on_leader(lambda: write_record(workdir, record))
     if first == total:
         return run, resumed_from
 

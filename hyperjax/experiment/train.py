@@ -44,6 +44,5 @@ def train_and_evaluate(
             record = start.with_estimated_curvature(record, dataset.train, pretrained)
         run, resumed_from = fit(workdir, record, dataset, feed, pretrained, received_signal)
         results = final_scores(run, dataset) | {"steps": run.step, "resumed_from": resumed_from}
-        if parallel.is_leader():
-            files.write_json(workdir / "results.json", results)
+        parallel.on_leader(lambda: files.write_json(workdir / "results.json", results))
     return workdir, results

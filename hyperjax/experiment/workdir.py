@@ -114,12 +114,11 @@ def claim(workdir: epath.Path) -> Iterator[None]:
     with contextlib.ExitStack() as held:
 
         def create() -> None:
-            if parallel.is_leader():
-                workdir.mkdir(parents=True, exist_ok=True)
-                held.enter_context(_lock(workdir))
-                marker.write_text("")
+            workdir.mkdir(parents=True, exist_ok=True)
+            held.enter_context(_lock(workdir))
+            marker.write_text("")
 
-        parallel.together(create)
+        parallel.on_leader(create)
         seen = parallel.from_every_host(marker.exists())
         if parallel.is_leader():
             marker.unlink()
