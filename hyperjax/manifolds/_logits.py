@@ -21,6 +21,9 @@ from hyperjax.manifolds._numerics import (
 )
 from hyperjax.manifolds._pairwise import refine
 
+# Below this √c|v|, the Busemann function takes a form that is smooth at the origin.
+_NEAR = 0.5
+
 
 class Lifted(NamedTuple):
     """A point of the hyperboloid, then `beyond` further from the origin along the same ray."""
@@ -63,7 +66,7 @@ def _busemann(v: Array, along: Array, versine: Array, c: Constant) -> Array:
     root = safe_sqrt(jnp.asarray(c))
     divisor = jnp.where(root == 0, 1, root)
     size = length(v)
-    near = root * size < 0.5
+    near = root * size < _NEAR
 
     squared = square(jnp.where(near, v, 0))
     w = root * squared / 2 * sinhc_sqrt(c * squared / 4) ** 2
@@ -88,9 +91,10 @@ def busemann_each(v: Array, ideals: Array, c: Constant) -> Array:
     shape = (*v.shape[:-1], len(ideals))
     v, ideals = v.reshape(-1, v.shape[-1]), direction(ideals)
     along, size = against_rows(v, ideals), length(v)
-    versine = 1 - along / jnp.where(size == 0, 1, size)
+    t = jnp.sqrt(c) * size
+    versine = 1 - along / jnp.where(t < _NEAR, 1, size)
     # Only far from the origin does a small angle need all of its digits.
-    terms = jnp.where(c * size**2 > 6, 1, -jnp.inf)
+    terms = jnp.where(t > 2.5, 1, -jnp.inf)
     versine = refine(versine, terms, _versine, direction(v), ideals)
     return _busemann(v, along, versine, c).reshape(shape)
 

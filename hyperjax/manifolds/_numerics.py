@@ -35,22 +35,25 @@ def safe_sqrt(z: Array) -> Array:
 
 def length(v: Array) -> Array:
     """|v|, even where |v|² would overflow or underflow. Its gradient at 0 is 0."""
-    scale = _rescaling(v)
-    return safe_sqrt(square(scale * v)) / scale
+    v, unit = _rescaled(v)
+    return safe_sqrt(square(v)) * unit
 
 
 def direction(v: Array) -> Array:
     """v / |v|, and 0 for 0."""
-    v = _rescaling(v) * v
+    v, _ = _rescaled(v)
     squared = square(v)
     return jnp.where(squared == 0, 0, 1 / jnp.sqrt(jnp.where(squared == 0, 1, squared))) * v
 
 
-def _rescaling(v: Array) -> Array:
-    """A power of two that brings |v|² well into the range of the dtype."""
+def _rescaled(v: Array) -> tuple[Array, Array]:
+    """`v` in a unit that keeps |v|² in range, and that unit, a power of two."""
     squared, top = square(lax.stop_gradient(v)), jnp.finfo(v.dtype).maxexp
-    bound, step = 2.0 ** (top / 2), 2.0 ** (5 * top / 8)
-    return jnp.select([squared > bound, squared < 1 / bound], [1 / step, step], 1).astype(v.dtype)
+    huge, tiny = squared > 2.0 ** (top / 2), squared < 2.0 ** (-top / 2)
+    step = jnp.asarray(2.0 ** (5 * top / 8), v.dtype)
+    unit = jnp.where(huge, step, jnp.where(tiny, 1 / step, 1))
+    # Without the `where`, XLA turns (s v)² into s² v² when `v` is a constant.
+    return jnp.where(huge | tiny, 1 / unit * v, v), unit
 
 
 def shorten(v: Array, limit: float, c: Constant) -> tuple[Array, Array]:

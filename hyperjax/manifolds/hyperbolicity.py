@@ -64,9 +64,12 @@ def estimate_relative_delta(
         raise ValueError("points must be finite")
     if sample_size < 4 or draws < 1:
         raise ValueError(f"need sample_size >= 4 and draws >= 1, got {sample_size} and {draws}")
-    rng = np.random.default_rng(seed)
-    samples = (points[rng.permutation(len(points))[:sample_size]] for _ in range(draws))
-    values = [float(relative_delta(_euclidean_distances(sample))) for sample in samples]
+    rng, values = np.random.default_rng(seed), []
+    for _ in range(draws):
+        sample = points[rng.permutation(len(points))[:sample_size]].astype(np.float64)
+        sample -= sample[0]  # Neither position nor scale matters, until they meet float32.
+        sample /= np.abs(sample).max() or 1
+        values.append(float(relative_delta(_euclidean_distances(sample))))
     return Estimate(float(np.mean(values)), float(np.std(values)))
 
 
@@ -88,7 +91,6 @@ def _curvature(at_unit_curvature: float, measured: float) -> float:
 
 @jax.jit
 def _euclidean_distances(points: Array) -> Array:
-    points = points.astype(jnp.result_type(float))
     ones = jnp.ones_like(points[:, :1])
     return safe_sqrt(pairwise_square(points, points, ones, ones))
 

@@ -292,7 +292,11 @@ def _to_origin(x: Array, v: Array, c: Constant) -> Array:
     multiple, _ = halves(c * dot(x / gamma, v) / gamma)
     high, low = halves(x)
     rest = v - multiple * high - multiple * low
-    return rest + (multiple / gamma - c * dot(x / gamma, rest) / (1 + gamma)) * x
+    far = gamma > 2
+    unit = x / jnp.sqrt(jnp.where(far, square(x), 1))
+    radial = dot(unit, rest) * unit
+    smooth = rest - c * dot(x / gamma, rest) / (1 + gamma) * x
+    return jnp.where(far, rest - radial + radial / gamma, smooth) + multiple / gamma * x
 
 
 def _heading(x: Array, y: Array, z: Array, c: Constant) -> Array:

@@ -12,3 +12,6 @@ class OnBall(struct.PyTreeNode):
 
     value: Float[Array, "*batch d"]
     c: float = struct.field(pytree_node=False, default=1.0)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "c", float(self.c))  # Static fields must be hashable.

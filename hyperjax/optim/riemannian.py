@@ -46,7 +46,7 @@ def riemannian_sgd(
     """
 
     def init(params: PyTree) -> SGDState:
-        return SGDState(jnp.zeros([], jnp.int32), optax.tree.zeros_like(params))
+        return SGDState(jnp.zeros([], jnp.int32), _checked_zeros(params))
 
     def update(gradients: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, SGDState]:
         gradients = _in_frame(gradients, params, weight_decay)
@@ -75,7 +75,7 @@ def riemannian_adam(
         return jax.tree.map(_square, tree, is_leaf=_on_ball)
 
     def init(params: PyTree) -> AdamState:
-        mu = optax.tree.zeros_like(params)
+        mu = _checked_zeros(params)
         return AdamState(jnp.zeros([], jnp.int32), mu, squares(mu))
 
     def update(gradients: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, AdamState]:
@@ -95,7 +95,17 @@ def riemannian_adam(
 
 
 def _on_ball(node: Any) -> bool:
-    return isinstance(node, OnBall)
+    # `optax.masked` and `optax.partition` leave empty boxes behind.
+    return isinstance(node, OnBall) and bool(jax.tree.leaves(node))
+
+
+def _checked_zeros(params: PyTree) -> PyTree:
+    """Zeros like `params`, once those on the ball are known to be inside it."""
+    for node in filter(_on_ball, jax.tree.leaves(params, is_leaf=_on_ball)):
+        if not isinstance(node.value, jax.core.Tracer):
+            with jax.ensure_compile_time_eval():
+                poincare.check(node.value, node.c)
+    return optax.tree.zeros_like(params)
 
 
 def _square(node: Any) -> Any:

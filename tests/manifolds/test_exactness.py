@@ -33,32 +33,34 @@ def test_values(name):
     function = jax.jit(jax.vmap(oracle.ours(name)))
     for regime in oracle.regimes(name):
         arguments = cases(name, regime, 8)
-        result = function(*arguments.values())
+        with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+            result = function(*arguments.values())
         assert result.dtype == jnp.float32
         errors = oracle.errors(name, arguments, result, oracle.exact(name, arguments))
         assert errors.max() <= oracle.REQUIRED[regime], regime
 
 
 @pytest.mark.parametrize("c", [0.005, 0.3, 1.0, 2.0, 4.0])
-def test_the_rim_is_exact_when_the_compiler_knows_c(c):
+def test_the_rim_is_exact_when_the_compiler_knows_c_or_x(c):
     x = np.random.default_rng(0).normal(size=(8, 512))
     x = np.float32((1 - 1e-5) / c**0.5 * x / np.linalg.norm(x, axis=1, keepdims=True))
     exact = oracle.exact("poincare.conformal_factor", {"x": x, "c": np.full(8, c, np.float32)})
-    np.testing.assert_allclose(jax.jit(lambda x: poincare.conformal_factor(x, c))(x), exact, 2e-5)
+    both = jax.jit(lambda y: [poincare.conformal_factor(z, c) for z in (x, y)])(x)
+    np.testing.assert_allclose(both, [exact, exact], 2e-5)
 
 
 def special_points(name):
     """The places where a clamp or a floor would give a wrong derivative."""
     usual = {key: a[0] for key, a in oracle.draw(name, "interior", 1, 3, seed=1).items()}
-    points = {"interior": usual}
+    points = dict.fromkeys(["interior", "c = 0", "0", "x = y", "boundary"], usual)
     if "busemann" not in name:  # It is smooth in √c, so its slope in c is infinite at 0.
         points["c = 0"] = usual | {"c": np.float32(0)}
     if not name.endswith(("dist0", ".dist", "norm")):  # These have a kink there.
         points["0"] = usual | {key: 0 * usual[key] for key in usual.keys() & {"x", "u", "v", "p"}}
         points["x = y"] = usual | {key: usual["x"] for key in usual.keys() & {"y"}}
     if name in AT_THE_RIM:
-        regime = oracle.regimes(name)[-1] if "tangent" in name else "rim"
-        points[regime] = {key: a[0] for key, a in oracle.draw(name, regime, 1, 3).items()}
+        regime = "far" if "tangent" in name else "rim"
+        points["boundary"] = {key: a[0] for key, a in oracle.draw(name, regime, 1, 3).items()}
     return points
 
 
@@ -95,17 +97,20 @@ def test_first_and_second_derivatives(name):
         # The time coordinate is infinite at c = 0.
         return result[1:] if name.startswith("lorentz") and result.shape == (4,) else result
 
-    @jax.jit(compiler_options={"xla_backend_optimization_level": 0})
     def derivatives(point, direction, weights):
         gradient = jax.grad(lambda point: jnp.sum(weights * function(point)))
         both = jax.jvp(gradient, (point,), (direction,))
         return [sum(jnp.sum(g[key] * direction[key]) for key in point) for g in both]
 
-    rng = np.random.default_rng(0)
-    for place, point in special_points(name).items():
+    rng, points, rows, expected = np.random.default_rng(0), special_points(name), [], []
+    for point in points.values():
         direction = {key: np.float32(rng.uniform(0.1, 1, a.shape)) for key, a in point.items()}
         direction["c"] *= point["c"] or 1
         exact = [d[-3:] if d.ndim else d for d in exact_derivatives(name, point, direction)]
-        weights = np.float32(rng.uniform(0.5, 1, exact[0].shape))
-        for got, want in zip(derivatives(point, direction, weights), exact, strict=True):
-            assert abs(got - np.sum(weights * want)) <= 1e-4 * max(1, np.abs(want).max()), place
+        rows.append((point, direction, np.float32(rng.uniform(0.5, 1, exact[0].shape))))
+        expected.append(exact)
+    with jax.disable_jit():  # Compiling each of these would take four times as long.
+        results = jax.vmap(derivatives)(*jax.tree.map(lambda *a: np.stack(a), *rows))
+    for i, place in enumerate(points):
+        for got, want in zip(results, expected[i], strict=True):
+            assert abs(got[i] - np.sum(rows[i][2] * want)) <= 1e-4 * max(1, abs(want).max()), place
