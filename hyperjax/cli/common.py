@@ -39,6 +39,12 @@ def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
 
+    # --help shows the script's own docstring and flags, and these are in the package.
+    command = sys.modules[getattr(main, "func", main).__module__]
+    sys.modules["__main__"].__doc__ = command.__doc__
+    for module in (command.__name__, __name__):
+        for flag in flags.FLAGS.get_flags_for_module(module):
+            flags.FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     app.run(guarded, argv)
 
 
@@ -47,7 +53,7 @@ def _set_up() -> None:
         logging.set_verbosity(logging.WARNING)
     # Otherwise a gs:// path imports TensorFlow wherever it is installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "programs"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
     explicit = (_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)

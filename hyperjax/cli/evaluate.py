@@ -1,7 +1,6 @@
 """The flags of `eval.py`, and the tables that it prints."""
 
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 
@@ -13,10 +12,10 @@ from hyperjax.cli.common import run_command
 from hyperjax.errors import UserError
 from hyperjax.evaluation.summaries import summarise
 from hyperjax.evaluation.tables import Table, percent, printable
-from hyperjax.experiment.compare import DEFAULT_OUTPUT, compare
+from hyperjax.experiment.comparison import DEFAULT_OUTPUT, compare
 from hyperjax.experiment.delta import delta_of_file, delta_of_pretrained
-from hyperjax.experiment.evaluate import evaluate
-from hyperjax.experiment.predict import predict
+from hyperjax.experiment.prediction import predict
+from hyperjax.experiment.results import evaluate
 from hyperjax.experiment.saved import prepare_folder
 from hyperjax.experiment.subject import Settings
 
@@ -64,8 +63,6 @@ def run() -> None:
         "features", None, "A .npy file of features, one row an image, to measure δ of."
     )
     flags.DEFINE_string("pretrained", None, "A timm ResNet, by name or file, to measure δ of.")
-    for flag in FLAGS.get_flags_for_module(__name__):  # --help lists only the script's own flags
-        FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     run_command(main)
 
 

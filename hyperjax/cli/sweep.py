@@ -17,7 +17,7 @@ from hyperjax.cli.common import run_command
 from hyperjax.cli.settings import load_config, refuse_arguments, split_settings
 from hyperjax.config import parse_value
 from hyperjax.errors import UserError
-from hyperjax.experiment.compare import compare
+from hyperjax.experiment.comparison import compare
 from hyperjax.experiment.sweep import sweep
 
 

@@ -2,7 +2,7 @@
 
   hyperjax-train --config=cifar100 [--workdir=DIR] [--config.KEY=VALUE ...]
 
-hyperjax/config.py lists the keys. For several hosts, see --helpfull.
+hyperjax/config.py lists the keys.
 """
 
 import functools

@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from typing import Any
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -127,7 +128,7 @@ def optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransfo
     )
 
 
-def _training_episode(config: ConfigDict) -> dict[str, int]:
+def _training_episode(config: ConfigDict) -> dict[str, Any]:
     fewshot = config.fewshot
     queries = fewshot.train_queries or fewshot.queries
     return {"way": fewshot.train_way, "shot": fewshot.shot, "queries": queries}

@@ -3,6 +3,7 @@
 import functools
 from typing import Any
 
+import numpy as np
 from ml_collections import ConfigDict
 
 from hyperjax import data
@@ -26,7 +27,7 @@ def evaluate_episodes(
 def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[str, Any]:
     settings = _settings(run.config) | {k: v for k, v in changes.items() if v is not None}
     indices = data.draw_episodes(split, **settings, seed=run.config.seed)
-    embeddings = run(split.images, "embed").embeddings
+    embeddings = np.asarray(run(split.images, "embed").embeddings)
     c = run.curvature if run.network.hyperbolic else None
     # The temperature does not change which prototype is nearest.
     logits = functools.partial(prototype_logits, shot=settings["shot"], c=c, temperature=1.0)

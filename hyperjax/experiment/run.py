@@ -18,7 +18,6 @@ from hyperjax.errors import UserError
 from hyperjax.experiment import build
 from hyperjax.experiment.workdir import Record, read_record
 from hyperjax.models import Network, Outputs
-from hyperjax.nn.curvature import at_curvature
 from hyperjax.training import checkpoints
 from hyperjax.training.step import Variables
 
@@ -71,14 +70,6 @@ class Run:
     def curvature(self) -> float:
         """The c that training ended with; 0 for the linear head."""
         return float(self.network.bind(self.variables).curvature())
-
-    def hyperplanes(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The points p and normals a of a Poincaré head, one row a class."""
-        if self.config.model.head != "poincare" or self.is_fewshot:
-            return None
-        head = self.variables["params"]["head"]
-        c = self.curvature if self.network.learn_curvature else None
-        return np.asarray(at_curvature(head["p"], c)), np.asarray(head["a"])
 
     def dataset(self, path: str | None = None) -> data.Dataset:
         """The run's data, from `path` if it has moved."""

@@ -25,8 +25,6 @@ def prepare_folder(path: epath.PathLike) -> epath.Path:
     folder = files.absolute(path)
 
     def create() -> None:
-        if not parallel.is_leader():
-            return
         try:
             folder.mkdir(parents=True, exist_ok=True)
             (folder / ".writable").write_text("")
@@ -34,7 +32,7 @@ def prepare_folder(path: epath.PathLike) -> epath.Path:
         except OSError as error:
             raise UserError(f"Cannot write to {folder}: {error}. Choose an --output.") from None
 
-    parallel.together(create)
+    parallel.on_leader(create)
     return folder
 
 

@@ -58,7 +58,7 @@ def read_record(workdir: epath.Path) -> Record:
         raise UserError(
             f"{workdir} has format {version}, and this hyperjax reads {FORMAT_VERSION}: upgrade it"
         )
-    preprocessing = {
+    preprocessing: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
         for name, value in facts["preprocessing"].items()
     }

@@ -1,5 +1,6 @@
 """Images in; features, embeddings and logits out."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -50,7 +51,7 @@ class Network(nn.Module):
         if self.learn_curvature:
             self.learned_curvature = Curvature(self.c)
         if self.num_classes is not None:
-            self.head = (
+            self.head: Callable[..., Array] = (
                 _HYPERBOLIC_HEADS[self.head_name](self.num_classes, self.c, clip_radius=None)
                 if self.hyperbolic
                 else nn.Dense(self.num_classes, kernel_init=small_uniform, precision="highest")

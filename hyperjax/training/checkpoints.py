@@ -91,4 +91,6 @@ def _flatten(tree: PyTree) -> dict[str, np.ndarray]:
 
 
 def _unflatten(flat: dict[str, np.ndarray], template: PyTree) -> PyTree:
-    return jax.tree.structure(template).unflatten(flat[key] for key in _flatten(template))
+    return jax.tree.unflatten(
+        jax.tree.structure(template), [flat[key] for key in _flatten(template)]
+    )

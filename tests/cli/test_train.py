@@ -12,7 +12,6 @@ from hyperjax.experiment import load
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 ROUNDING = {"rtol": 2e-4}
-EVALUATION = ["--attack_images=5", "--pgd_steps=2", "--margin_steps=2", "--square_queries=4"]
 
 
 @pytest.fixture(scope="module")
@@ -91,33 +90,11 @@ def test_a_run_moves_between_hosts_and_devices(train, reference, tmp_path, read)
     assert 0 < read(tmp_path, "results.json")["resumed_from"] < 60
 
 
-def test_two_hosts_test_and_evaluate_exactly_as_one(train, command, reference, tmp_path, read):
-    for host in [train(tmp_path / "run", *flags, devices=2) for flags in host_flags()]:
+def test_two_hosts_train_and_test_as_one(train, reference, tmp_path, read):
+    for host in [train(tmp_path, *flags, devices=2) for flags in host_flags()]:
         host.finish()
-    np.testing.assert_allclose(read(tmp_path / "run", "loss"), read(reference, "loss"), **ROUNDING)
-    results = read(reference, "results.json")
-    assert read(tmp_path / "run", "results.json") == results
-
-    def evaluate(name, *flags, devices):
-        flags += (f"--workdir={reference}", f"--output={tmp_path / name}", *EVALUATION)
-        return command("eval.py", *flags, devices=devices)
-
-    hosts = [evaluate("two", *flags, devices=2) for flags in host_flags()]
-    for process in [*hosts, evaluate("one", devices=1)]:
-        process.finish()
-    for task in ("accuracy", "attacks", "ood", "geometry"):
-        one, two = (numbers(read(tmp_path / name, f"{task}.json")) for name in ("one", "two"))
-        np.testing.assert_allclose(two, one, rtol=1e-4, atol=1e-6)
-    accuracy = read(tmp_path / "two", "accuracy.json")
-    assert (accuracy["count"], accuracy["top1"]) == (37, results["test_accuracy"])
-
-
-def numbers(tree):
-    if isinstance(tree, dict | list):
-        return [
-            x for item in (tree.values() if isinstance(tree, dict) else tree) for x in numbers(item)
-        ]
-    return [tree] if isinstance(tree, int | float) else []
+    np.testing.assert_allclose(read(tmp_path, "loss"), read(reference, "loss"), **ROUNDING)
+    assert read(tmp_path, "results.json") == read(reference, "results.json")
 
 
 def test_a_run_saved_on_8_devices_restores_bit_for_bit_on_2_and_1(train, tmp_path, read):

@@ -14,9 +14,9 @@ from PIL import Image
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import load, train_and_evaluate
-from hyperjax.experiment.compare import compare
-from hyperjax.experiment.evaluate import evaluate
-from hyperjax.experiment.predict import predict
+from hyperjax.experiment.comparison import compare
+from hyperjax.experiment.prediction import predict
+from hyperjax.experiment.results import evaluate
 from hyperjax.experiment.subject import Settings, Subject
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

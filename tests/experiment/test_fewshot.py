@@ -7,8 +7,7 @@ from PIL import Image
 
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
-from hyperjax.experiment import load, train_and_evaluate
-from hyperjax.experiment.fewshot import evaluate_episodes
+from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -53,15 +52,14 @@ def finished(settings, tmp_path_factory):
     return workdir
 
 
-def test_the_weights_that_validated_best_are_tested(finished, read):
+def test_the_weights_that_validated_best_are_tested(finished, read, tmp_path):
     rows, results = read(finished, "metrics.jsonl"), read(finished, "results.json")
     validated = [row["validation_accuracy"] for row in rows if "loss" not in row]
     assert results["validation_accuracy"] == max(validated) > validated[-1]
-    run = load(finished)
-    test = evaluate_episodes(run, run.dataset())
+    test = evaluate(finished, output=tmp_path)["fewshot"].values
     assert (results["test_accuracy"], results["test_count"]) == (test["accuracy"], 99)
     assert test["accuracy"] - test["interval"] > 1 / 3
-    other = evaluate_episodes(run, run.dataset(), way=2, shot=4)
+    other = evaluate(finished, Settings(["fewshot"], way=2, shot=4), tmp_path)["fewshot"].values
     assert other["accuracy"] > test["accuracy"]
 
 

@@ -12,7 +12,7 @@ from hyperjax.evaluation import plots
 from hyperjax.evaluation.report import Section, render_report
 from hyperjax.evaluation.summaries import summarise_groups
 from hyperjax.evaluation.tables import Table, mean_and_spread, percent, printable, to_markdown
-from hyperjax.experiment.evaluate import evaluate
+from hyperjax.experiment.results import evaluate
 from hyperjax.experiment.saved import Result, prepare_folder, write_pictures
 from hyperjax.experiment.subject import Settings
 from hyperjax.experiment.workdir import read_record
