@@ -86,7 +86,7 @@ def main() -> None:
         "file",
         nargs="?",
         type=Path,
-        help="an .npz of cases to use: OP/REGIME/DIM/ARGUMENT in call order, then OP/REGIME/DIM/out",
+        help="an .npz of cases: OP/REGIME/DIM/ARGUMENT in call order, then OP/REGIME/DIM/out",
     )
     parser.add_argument("--count", type=int, default=50, help="cases a regime and dimension")
     parser.add_argument("--seed", type=int, default=1)

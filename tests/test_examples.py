@@ -17,4 +17,4 @@ def test_the_head_on_a_model_of_ones_own_learns_the_digits(capsys):
 
 def test_a_tree_fits_the_ball_better_than_euclidean_space(capsys):
     hyperbolic, euclidean = printed_numbers("embed_tree.py", capsys)
-    assert hyperbolic < 0.75 * euclidean
+    assert hyperbolic < euclidean / 2

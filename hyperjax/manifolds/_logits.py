@@ -52,6 +52,7 @@ def normal_length(a: Array) -> Array:
 
 
 def against_rows(v: Array, rows: Array) -> Array:
+    """⟨v, row⟩ for each row. On a CPU, the gradient of this is faster than `jnp.inner`'s."""
     return matmul(v[..., None, :], rows)[..., 0, :]
 
 

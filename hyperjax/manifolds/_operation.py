@@ -9,20 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float, jaxtyped
+from jaxtyping import Array, jaxtyped
 
 from hyperjax.manifolds._numerics import round_inside
 
 P = ParamSpec("P")
-
-Vector = Float[Array, "*#batch d"]
-Scalar = Float[Array, "*#batch"]
-Vectors = Float[Array, "*#batch n d"]
-OtherVectors = Float[Array, "*#batch m d"]
-Pairs = Float[Array, "*#batch n m"]
-Weights = Float[Array, "*#batch n"] | None
-PerClass = Float[Array, "k d"]
-Logits = Float[Array, "*#batch k"]
 
 
 def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callable[P, Array]:
@@ -50,7 +41,7 @@ def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callabl
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> Array:
         arguments = signature.bind(*args, **kwargs).arguments
-        check_curvature(arguments.get("c", 0.0))
+        _check_curvature(arguments.get("c", 0.0))
         return compiled(**{k: jnp.asarray(v) for k, v in arguments.items() if v is not None})
 
     return call
@@ -61,7 +52,7 @@ def ball_operation(function: Callable[P, Array]) -> Callable[P, Array]:
     return operation(function, in_ball=True)
 
 
-def check_curvature(c: Any) -> None:
+def _check_curvature(c: Any) -> None:
     """Raise ValueError unless `c` is one number that is traced, or finite and not negative."""
     if np.ndim(c) != 0:
         raise ValueError(f"c must be a scalar, got shape {np.shape(c)}; use jax.vmap for many")

@@ -16,6 +16,7 @@ from hyperjax.manifolds._pairwise import pairwise_square
 
 Distances = Float[Array, "*#batch n n"]
 
+# A block stays in cache, and each pass over it takes this many terms of the product.
 _BLOCK = 256
 _UNROLL = 16
 
@@ -107,10 +108,9 @@ def _delta(distances: Array) -> Array:
 def _worst_row(products: Array) -> Array:
     """The row of the largest entry of (A ⊗ A) - A, from the blocks of its upper triangle."""
     n = len(products)
-    size = min(_BLOCK, n)
-    # Repeating a point changes nothing.
-    padded = jnp.pad(products, ((0, -n % _UNROLL), (0, -n % size)), mode="edge")
-    count = padded.shape[1] // size
+    count = math.ceil(n / _BLOCK)
+    size = _UNROLL * math.ceil(n / count / _UNROLL)
+    padded = jnp.pad(products, (0, count * size - n), mode="edge")  # Repeats change nothing.
     panels = _ordered(lax.bitcast_convert_type(padded, f"int{8 * padded.itemsize}"))
     panels = panels.reshape(-1, _UNROLL, count, size).transpose(2, 0, 1, 3)
 
@@ -123,10 +123,9 @@ def _worst_row(products: Array) -> Array:
         i, j = index
         lowest = jnp.full((size, size), jnp.iinfo(panels.dtype).min, panels.dtype)
         best, _ = lax.scan(absorb, lowest, (panels[i], panels[j]))
-        own = lax.dynamic_slice(square, (i * size, j * size), (size, size))
+        own = lax.dynamic_slice(padded, (i * size, j * size), (size, size))
         return jnp.max(lax.bitcast_convert_type(_ordered(best), own.dtype) - own, axis=1)
 
-    square = jnp.pad(products, (0, -n % size), mode="edge")
     rows, columns = jnp.triu_indices(count)
     which, offset = jnp.divmod(jnp.argmax(lax.map(block, (rows, columns))), size)
     return jnp.minimum(rows[which] * size + offset, n - 1)

@@ -7,16 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds import lorentz, poincare
+from hyperjax.manifolds._means import shares, total
 from hyperjax.manifolds._numerics import Constant, asinh, direction, dot, gap, length, square
-from hyperjax.manifolds._operation import (
-    Scalar,
-    Vector,
-    Vectors,
-    Weights,
-    ball_operation,
-    operation,
-)
-from hyperjax.manifolds._statistics import shares, total
+from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
 
 # The two balls are the same set, and their maps at the origin have the same formulas.
 project = poincare.project

@@ -16,6 +16,8 @@ from hyperjax.manifolds._logits import (
     lift_tangent,
     normal_length,
 )
+from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, shares, total
+from hyperjax.manifolds._normal import normal_velocities, wrapped_log_density
 from hyperjax.manifolds._numerics import (
     Constant,
     arc,
@@ -31,26 +33,9 @@ from hyperjax.manifolds._numerics import (
     sinhc_sqrt,
     square,
 )
-from hyperjax.manifolds._operation import (
-    Logits,
-    OtherVectors,
-    Pairs,
-    Scalar,
-    Vector,
-    Vectors,
-    Weights,
-    ball_operation,
-    operation,
-)
+from hyperjax.manifolds._operation import ball_operation, operation
 from hyperjax.manifolds._pairwise import refine
-from hyperjax.manifolds._statistics import (
-    geodesic_weights,
-    minimise_sqdist,
-    normal_velocities,
-    shares,
-    total,
-    wrapped_log_density,
-)
+from hyperjax.manifolds._shapes import Logits, OtherVectors, Pairs, Scalar, Vector, Vectors, Weights
 
 Scale = Float[Array, "*#batch #d-1"] | float
 Normals = Float[Array, "k d-1"]

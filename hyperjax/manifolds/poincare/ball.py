@@ -6,7 +6,8 @@ from jax import lax
 from jaxtyping import Array
 
 from hyperjax.manifolds._numerics import Constant, direction, dot, gap, length, shorten, signed_gap
-from hyperjax.manifolds._operation import Scalar, Vector, ball_operation, operation
+from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._shapes import Scalar, Vector
 
 
 @operation

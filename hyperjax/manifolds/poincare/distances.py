@@ -11,8 +11,9 @@ from hyperjax.manifolds._numerics import (
     length,
     square,
 )
-from hyperjax.manifolds._operation import OtherVectors, Pairs, Scalar, Vector, Vectors, operation
+from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import pairwise_square
+from hyperjax.manifolds._shapes import OtherVectors, Pairs, Scalar, Vector, Vectors
 
 
 @operation

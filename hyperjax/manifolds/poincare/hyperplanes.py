@@ -15,7 +15,8 @@ from hyperjax.manifolds._logits import (
     normal_length,
 )
 from hyperjax.manifolds._numerics import Constant, asinh, direction, dot, gap, square
-from hyperjax.manifolds._operation import Logits, PerClass, Scalar, Vector, operation
+from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._shapes import Logits, PerClass, Scalar, Vector
 from hyperjax.manifolds.poincare.maps import logmap0
 
 

@@ -20,7 +20,8 @@ from hyperjax.manifolds._numerics import (
     square,
     tanhc_sqrt,
 )
-from hyperjax.manifolds._operation import Scalar, Vector, ball_operation, operation
+from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._shapes import Scalar, Vector
 
 
 @ball_operation

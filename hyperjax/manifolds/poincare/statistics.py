@@ -3,24 +3,11 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, shares, total
+from hyperjax.manifolds._normal import Scale, normal_velocities, wrapped_log_density
 from hyperjax.manifolds._numerics import Constant, gap, square
-from hyperjax.manifolds._operation import (
-    Scalar,
-    Vector,
-    Vectors,
-    Weights,
-    ball_operation,
-    operation,
-)
-from hyperjax.manifolds._statistics import (
-    Scale,
-    geodesic_weights,
-    minimise_sqdist,
-    normal_velocities,
-    shares,
-    total,
-    wrapped_log_density,
-)
+from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
 from hyperjax.manifolds.poincare.ball import conformal_factor
 from hyperjax.manifolds.poincare.distances import sqdist
 from hyperjax.manifolds.poincare.maps import expmap, logmap

@@ -1,17 +1,13 @@
-"""Means and densities, in the parts that do not depend on the model."""
+"""The parts of weighted means that do not depend on the model."""
 
-import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.typing import DTypeLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array
 
-from hyperjax.manifolds._numerics import Constant, length, sinhc_sqrt, square
+from hyperjax.manifolds._numerics import Constant, length, sinhc_sqrt
 
-Scale = Float[Array, "*#batch #d"] | float
 Map = Callable[[Array], Array]
 
 # The error shrinks by 1 - 1/θ a step at worst, for points θ/√c from their mean.
@@ -83,22 +79,3 @@ def _iterate(residual: Map, start: Array, size: Array | float) -> Array:
 
     far = jnp.array(jnp.finfo(start.dtype).max)
     return lax.while_loop(unfinished, advance, (jnp.array(0), start, far, far * 2))[1]
-
-
-def normal_velocities(
-    key: PRNGKeyArray,
-    event: tuple[int, ...],
-    scale: Scale,
-    shape: tuple[int, ...],
-    dtype: DTypeLike,
-) -> Array:
-    """Normal draws of shape `shape` followed by the broadcast of `event` and `scale`."""
-    shape = (*shape, *jnp.broadcast_shapes(event, jnp.shape(scale)))
-    return jax.random.normal(key, shape, dtype) * jnp.broadcast_to(jnp.asarray(scale, dtype), shape)
-
-
-def wrapped_log_density(v: Array, scale: Scale, c: Constant) -> Array:
-    """The log-density at the end of a geodesic whose velocity `v` is normal with this `scale`."""
-    normal = -((v / scale) ** 2 + math.log(2 * math.pi)) / 2 - jnp.log(scale)
-    spreading = (v.shape[-1] - 1) * jnp.log(sinhc_sqrt(c * square(v)))
-    return jnp.sum(normal, axis=-1) - spreading[..., 0]
