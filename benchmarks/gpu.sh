@@ -18,6 +18,7 @@ part() {
     shift
     [ -e "$report" ] && return
     if python "$@" >"$report.partial"; then
+        grep -q '^Stopped by' "$report.partial" && exit 1
         printf '\n%s s for: python %s\n' $((SECONDS - start)) "$*" >>"$report.partial"
         mv "$report.partial" "$report"
     else
@@ -34,14 +35,14 @@ part startup "$root/benchmarks/startup.py" --config=cifar100 "$data"
 
 part table1 "$root/sweep.py" --config=cifar100 --variants=linear,unclipped,clipped "$data" \
     --output="$output/table1"
-part robustness "$root/eval.py" --ood="$outliers" --output="$output/robustness" \
+[ -e "$output/table1.md" ] && part robustness "$root/eval.py" --ood="$outliers" --output="$output/robustness" \
     --workdir "$output"/table1/cifar100-*
 
 # Choose the head and r on held-out training images, then test that choice and the linear head.
 part tuning "$root/sweep.py" --config=cifar100_best "$data" --output="$output/tuning" \
     --config.data.validation_fraction=0.1 --config.train.epochs=30 \
     --grid.model.head=poincare,busemann --grid.model.clip_radius=1,2,4
-if chosen=$(python - "$output"/tuning/comparison-*/comparison.json <<'PYTHON'
+if [ -e "$output/tuning.md" ] && chosen=$(python - "$output"/tuning/comparison-*/comparison.json <<'PYTHON'
 import json, sys
 groups = json.load(open(sys.argv[1]))["groups"]
 best = max(groups, key=lambda group: group["validation_accuracy"]["mean"])

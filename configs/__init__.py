@@ -1,6 +1,7 @@
 """One file for each experiment: `get_config()`, and the `VARIANTS` that `--config=FILE:NAME` picks.
 
-The variants here are the comparisons that several experiments share.
+The variants here are the comparisons that several experiments share. Where two that are chosen
+together set one key, the later one in `VARIANTS` wins.
 """
 
 from typing import Any

@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from hyperjax.configs import cifar100
 
-VARIANTS = cifar100.VARIANTS
+VARIANTS = {name: cifar100.VARIANTS[name] for name in ("linear", "clipped_linear")}
 
 
 def get_config() -> ConfigDict:

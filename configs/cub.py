@@ -5,7 +5,7 @@ from ml_collections import ConfigDict
 from hyperjax.config import default_config
 from hyperjax.configs import PROTOTYPE_VARIANTS
 
-VARIANTS = PROTOTYPE_VARIANTS | {
+VARIANTS = {
     "1shot": {},
     "5shot": {
         "fewshot.shot": 5,
@@ -13,7 +13,7 @@ VARIANTS = PROTOTYPE_VARIANTS | {
         "model.clip_radius": 10.0,
         "train.decay_every": 0.2,
     },
-}
+} | PROTOTYPE_VARIANTS
 
 
 def get_config() -> ConfigDict:

@@ -4,7 +4,7 @@ from ml_collections import ConfigDict
 
 from hyperjax.configs import PROTOTYPE_VARIANTS, cub
 
-VARIANTS = PROTOTYPE_VARIANTS | {
+VARIANTS = {
     "1shot": {},
     "5shot": {
         "fewshot.shot": 5,
@@ -14,7 +14,7 @@ VARIANTS = PROTOTYPE_VARIANTS | {
         "train.decay_factor": 0.8,
         "train.decay_every": 0.3,
     },
-}
+} | PROTOTYPE_VARIANTS
 
 
 def get_config() -> ConfigDict:

@@ -6,6 +6,7 @@ sharded one whose rows are equal.
 
 import functools
 import json
+import signal
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,8 +16,8 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 from jaxtyping import PyTree
-from tqdm.auto import tqdm
 
+from hyperjax.console import progress_bar
 from hyperjax.errors import UserError
 
 AXIS = "devices"
@@ -42,15 +43,20 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
     )
 
 
+def disconnect() -> None:
+    """Wait until every host has come this far, and part from them."""
+    jax.distributed.shutdown()
+
+
+def leave_soon() -> None:
+    """Bound the wait for other hosts at exit: after an error here alone, they will never come."""
+    if jax.distributed.is_initialized():
+        signal.alarm(30)
+
+
 def is_leader() -> bool:
     """Whether this is the one host that writes and prints."""
     return jax.process_index() == 0
-
-
-def say(text: str) -> None:
-    """Print once, however many hosts there are."""
-    if is_leader():
-        print(text, flush=True)
 
 
 def on_accelerator() -> bool:
@@ -152,11 +158,6 @@ def map_batches(
                 bar.update(batch_size)
         results[-1] = _collect(results[-1])
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
-
-
-def progress_bar(description: str | None, **options: Any) -> tqdm:
-    """A bar that only the leader shows, and only if it has a description."""
-    return tqdm(desc=description, disable=description is None or not is_leader(), **options)
 
 
 def _collect(sharded: PyTree) -> PyTree:

@@ -7,6 +7,7 @@ from hyperjax.cli.settings import load_config, split_settings
 from hyperjax.config import default_config, experiment_keys, flatten, override
 from hyperjax.errors import UserError
 from hyperjax.experiment.checks import check_config
+from hyperjax.experiment.sweep import sweep
 
 SHIPPED = sorted(file.stem for file in Path(configs.__file__).parent.glob("[!_]*.py"))
 
@@ -57,8 +58,9 @@ def test_settings_are_taken_in_each_form_that_flags_have():
         ("digits", {"model.backbone": "resnet19"}, "model.backbone must be lenet"),
         ("digits", {"train.batch_size": "6"}, "does not divide over 4 devices"),
         ("omniglot", {"model.head": "busemann"}, "few-shot model.head"),
+        ("finetune", {"data.path": ""}, "data.path is empty"),
         ("cifar", {}, "there is no config cifar.*cifar10, cifar100"),
-        ("mnist:lineal", {}, "no variant 'lineal'; it has clipped"),
+        ("mnist:lineal", {}, "no variant 'lineal'; it has .'clipped"),
     ],
 )
 def test_a_mistake_is_named(choice, settings, message):
@@ -74,6 +76,24 @@ def test_a_config_file_with_a_misspelt_key_is_refused(tmp_path):
     )
     with pytest.raises(UserError, match=r'(?s)mine.py.*"epoch".*"epochs"'):
         load_config(str(tmp_path / "mine.py"), {})
+
+
+@pytest.mark.parametrize("variants", ["unclipped,5shot", "5shot,unclipped"])
+@pytest.mark.parametrize("name", ["cub", "mini_imagenet", "omniglot"])
+def test_the_order_of_variants_does_not_matter(name, variants):
+    config = load_config(f"{name}:{variants}", {})[1]
+    assert (config.model.clip_radius, config.fewshot.shot) == (None, 5)
+
+
+def test_a_setting_without_effect_is_pointed_out(caplog):
+    load_config("cub", {"train.epochs": "1", "fewshot.way": "3"})
+    assert caplog.messages == ["train.epochs has no effect with the other settings."]
+
+
+def test_a_sweep_refuses_to_count_one_experiment_twice(tmp_path):
+    configs = dict(load_config(f"mnist:{name}", {}) for name in ("linear", "linear,clipped_linear"))
+    with pytest.raises(UserError, match="are the same experiment"):
+        sweep(configs, {"model.clip_radius": [2.0]}, tmp_path)
 
 
 def test_validation_cadence_counts_only_when_it_chooses_the_weights():

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import jax
 from absl import app, flags, logging
 
-from hyperjax import parallel
+from hyperjax import console, parallel
 from hyperjax.cache import cache_dir
 from hyperjax.errors import UserError
 from hyperjax.training.signals import Stopped
@@ -30,14 +30,20 @@ def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None
         try:
             _set_up()
             main(arguments)
-        except (UserError, OSError) as error:
-            sys.exit(f"error: {error}")
         except Stopped as stop:
-            parallel.say(str(stop))
-            # After Ctrl-C a shell must not go on to its next command; preemption is routine.
-            sys.exit(128 + stop.signal if stop.signal == signal.SIGINT else 0)
+            console.say(str(stop))
+            parallel.disconnect()
+            if stop.signal == signal.SIGINT:  # preemption, on the other hand, is routine
+                _end_as_interrupted()
         except KeyboardInterrupt:
-            sys.exit(128 + signal.SIGINT)
+            _end_as_interrupted()
+        except Exception as error:
+            parallel.leave_soon()
+            if isinstance(error, UserError | OSError):
+                sys.exit(f"error: {error}")
+            if "RESOURCE_EXHAUSTED" in str(error):
+                sys.exit(f"error: {error}\nLower train.batch_size or data.image_size.")
+            raise
 
     # --help shows the script's own docstring and flags, and these are in the package.
     command = sys.modules[getattr(main, "func", main).__module__]
@@ -46,6 +52,12 @@ def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None
         for flag in flags.FLAGS.get_flags_for_module(module):
             flags.FLAGS.register_key_flag_for_module(sys.argv[0], flag)
     app.run(guarded, argv)
+
+
+def _end_as_interrupted() -> None:
+    """A shell gives up its loop or script only if the command died of the signal itself."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGINT)
 
 
 def _set_up() -> None:

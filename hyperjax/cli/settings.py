@@ -8,6 +8,7 @@ from ml_collections import ConfigDict
 from hyperjax import configs
 from hyperjax.config import override, parse_value
 from hyperjax.errors import UserError
+from hyperjax.experiment.checks import warn_of_unused
 
 _SHIPPED = Path(configs.__file__).parent
 
@@ -46,10 +47,11 @@ def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]
         raise UserError(f"{path} must have a working get_config(): {error}") from error
     known = module.get("VARIANTS", {})
     chosen = variants.split(",") if variants else []
+    if unknown := [variant for variant in chosen if variant not in known]:
+        raise UserError(f"{source} has no variant {unknown[0]!r}; it has {list(known)}")
+    chosen = [variant for variant in known if variant in chosen]  # the file's order, not the user's
     for variant in chosen:
-        if variant not in known:
-            choices = ", ".join(known) or "none"
-            raise UserError(f"{source} has no variant {variant!r}; it has {choices}")
         config = override(config, known[variant])
     config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
+    warn_of_unused(config, settings)
     return "-".join([path.stem, *chosen]), config

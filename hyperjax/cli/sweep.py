@@ -12,7 +12,7 @@ import sys
 from absl import flags
 from etils import epath
 
-from hyperjax import parallel
+from hyperjax import console
 from hyperjax.cli.common import run_command
 from hyperjax.cli.settings import load_config, refuse_arguments, split_settings
 from hyperjax.config import parse_value
@@ -41,8 +41,8 @@ def main(settings: dict[str, str], axes: dict[str, str], argv: list[str]) -> Non
         failures += diverged
         if finished:
             folder = epath.Path(options.output) / "-".join(["comparison", name, *axes])
-            parallel.say("\n\n".join(map(str, compare(finished, folder))))
-            parallel.say(f"The table and its plots are in {folder / 'report.html'}")
+            console.say("\n\n".join(map(str, compare(finished, folder))))
+            console.say(f"The table and its plots are in {folder / 'report.html'}")
     if failures:
         raise UserError("\n".join(["these runs are not in the comparison:", *failures]))
 

@@ -10,7 +10,7 @@ import sys
 
 from absl import flags
 
-from hyperjax import parallel
+from hyperjax import console
 from hyperjax.cli.common import run_command
 from hyperjax.cli.settings import load_config, refuse_arguments, split_settings
 from hyperjax.experiment import train_and_evaluate
@@ -21,7 +21,7 @@ def main(settings: dict[str, str], argv: list[str]) -> None:
     name, config = load_config(flags.FLAGS.config, settings)
     workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, stem=f"runs/{name}")
     unit = "episodes" if config.task == "fewshot" else "images"
-    parallel.say(
+    console.say(
         f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}. "
         f"The run is in {workdir}"
     )

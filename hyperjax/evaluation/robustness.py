@@ -13,11 +13,12 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
-from hyperjax import parallel
+from hyperjax import console, parallel
 from hyperjax.errors import UserError
 from hyperjax.evaluation.accuracy import check_predictions
 from hyperjax.evaluation.attacks import FGSM, PGD, Attack, MarginPGD, Model, Square, Trial
 
+BATCH_PIXELS = 2**21  # on one device, which holds their activations for the gradient
 POOL_PIXELS = 2**27  # images are attacked in blocks, so that memory does not grow with their number
 
 Standing = Bool[np.ndarray, "images epsilons"]
@@ -137,9 +138,14 @@ class Attacker:
         self._logits = parallel.compile_with(self._model)
         self._epsilons = np.asarray(epsilons, np.float32)
         self._seed = seed
+        self._batch_size = batch_size
+
+    def _batch_size_for(self, images: np.ndarray) -> int:
         # A CPU gains little from a large batch, and pays for its padding as the pool drains.
-        per_device = 256 if parallel.on_accelerator() else 32
-        self._batch_size = batch_size or per_device * jax.device_count()
+        most = 256 if parallel.on_accelerator() else 32
+        per_device = np.clip(BATCH_PIXELS // (images.shape[1] * images.shape[2]), 1, most)
+        pool = len(images) * len(self._epsilons)
+        return self._batch_size or min(int(per_device) * jax.device_count(), pool)
 
     def aim(
         self, images: np.ndarray, labels: np.ndarray, indices: np.ndarray | None = None
@@ -153,7 +159,7 @@ class Attacker:
                 f"inside the model. These are {images.dtype} of shape {images.shape}, from "
                 f"{images.min()} to {images.max()}."
             )
-        logits = parallel.map_batches(self._logits, pixels, self._batch_size)
+        logits = parallel.map_batches(self._logits, pixels, self._batch_size_for(pixels))
         check_predictions(logits, labels)
         indices = np.arange(len(labels)) if indices is None else indices
         return Targets(pixels, labels.astype(np.int32), indices, logits)
@@ -171,14 +177,15 @@ class Attacker:
         trial = self._trial(targets, image, epsilon, restart)
         start = parallel.compile_with(Partial(_start, attack))
         step = parallel.compile_with(Partial(type(attack).step, attack, self._model))
+        batch_size = self._batch_size_for(targets.images)
         steps_per_round = max(4, attack.queries // 25)
         name = "FGSM" if attack == FGSM else type(attack).__name__
-        with parallel.progress_bar(name, total=attack.queries, unit="step", leave=False) as bar:
+        with console.progress_bar(name, total=attack.queries, unit="step", leave=False) as bar:
             for done in range(0, attack.queries, steps_per_round):
                 if not len(image):
                     break
                 steps = min(steps_per_round, attack.queries - done)
-                trial = self._round(trial, [start] * (done == 0) + [step] * steps)
+                trial = self._round(trial, [start] * (done == 0) + [step] * steps, batch_size)
                 keep = ~trial.broken
                 trial, image, epsilon = _take((trial, image, epsilon), keep)
                 bar.set_postfix(standing=len(image), refresh=False)
@@ -204,7 +211,9 @@ class Attacker:
         }
         return Trial(**fields)
 
-    def _round(self, trial: Trial, stages: Sequence[Callable[[Trial], Trial]]) -> Any:
+    def _round(
+        self, trial: Trial, stages: Sequence[Callable[[Trial], Trial]], batch_size: int
+    ) -> Any:
         def run(batch: Trial) -> Trial:
             batch = parallel.put(batch)
             for stage in stages:  # XLA runs convolutions in a compiled loop slowly on a CPU
@@ -213,8 +222,8 @@ class Attacker:
 
         # A pool smaller than the batch is padded, or each new size would compile again.
         count = len(trial.labels)
-        rows = np.arange(max(count, self._batch_size)) % count
-        return _take(parallel.map_batches(run, _take(trial, rows), self._batch_size), slice(count))
+        rows = np.arange(max(count, batch_size)) % count
+        return _take(parallel.map_batches(run, _take(trial, rows), batch_size), slice(count))
 
 
 def _start(attack: Attack, trial: Trial) -> Trial:

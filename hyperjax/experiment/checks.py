@@ -1,10 +1,11 @@
 """Refusing a config that cannot run, before any work is done."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+from absl import logging
 from ml_collections import ConfigDict
 
 from hyperjax.config import default_config, flatten, override
@@ -66,11 +67,29 @@ def check_config(config: ConfigDict) -> None:
         if value is None:
             if defaults[key] is not None and key != "model.clip_radius":
                 raise UserError(f"{key} cannot be None")
+        elif value == "":  # an unset shell variable, more likely than not
+            raise UserError(f"{key} is empty")
         elif key in _RULES or type(value) in (int, float):
             holds, expected = _RULES.get(key, _POSITIVE)
             if not holds(value):
                 raise UserError(f"{key} must be {expected}, not {value!r}")
     _check_combinations(config)
+
+
+def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
+    """Say which of the keys that the user has set mean nothing to this task or backbone."""
+    backbone, fewshot = str(config.model.backbone), config.task == "fewshot"
+    used = {
+        "train.epochs": config.train.steps is None,
+        "train.batch_size": not fewshot,
+        "data.validation_fraction": not fewshot,
+        "model.dropout": backbone.startswith("wrn"),
+        "model.stem": backbone.startswith("resnet"),
+        "model.width": backbone.startswith(("resnet", "conv4")),
+    }
+    for key in keys:
+        if not used.get(key, fewshot or not key.startswith("fewshot.")):
+            logging.warning("%s has no effect with the other settings.", key)
 
 
 def _check_combinations(config: ConfigDict) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from etils import epath
 
-from hyperjax import files, parallel
+from hyperjax import console, files, parallel
 from hyperjax.errors import UserError
 from hyperjax.evaluation import plots
 from hyperjax.evaluation.report import Section, render_report
@@ -56,7 +56,7 @@ def compare(
     folder = prepare_folder(output or DEFAULT_OUTPUT)
     if settings is not None:
         for (_, member), name in zip(runs, _folder_names(paths), strict=True):
-            parallel.say(f"Evaluating {printable(name)}")
+            console.say(f"Evaluating {printable(name)}")
             own = folder / "runs" / name if output else None
             member.tasks.update(evaluate(member.workdir, settings, own))
 

@@ -42,7 +42,7 @@ def fit(
     )
     first = resumed_from or 0
     run = Run(workdir, record, network_of(record), weights, first)
-    parallel.on_leader(lambda: write_record(workdir, record))
+    parallel.on_leader(lambda: _open(run, total))
     if first == total:
         return run, resumed_from
 
@@ -81,6 +81,18 @@ def fit(
     return dataclasses.replace(run, variables=weights, step=total), resumed_from
 
 
+def _open(run: Run, total: int) -> None:
+    results = run.workdir / "results.json"
+    if run.step == 0 and results.exists():
+        raise UserError(
+            f"{run.workdir} has finished, but its checkpoints are gone. Training again would "
+            "replace its logs and results: choose another --workdir."
+        )
+    if run.step < total:  # only a finished run has results
+        results.unlink(missing_ok=True)
+    write_record(run.workdir, run.record)
+
+
 def _every(period: int, total: int) -> set[int]:
     return {*range(period, total, period), total}
 
@@ -93,10 +105,8 @@ def _restore(
     directory: epath.Path, fresh: State
 ) -> tuple[int | None, State, np.float32, Variables]:
     templates = _items(fresh, _NOT_VALIDATED, fresh.weights)
-    step, items = parallel.together(lambda: checkpoints.restore(directory, templates)) or (
-        None,
-        templates,
-    )
+    restored = parallel.together(lambda: checkpoints.restore(directory, templates))
+    step, items = restored or (None, templates)
     if len(set(steps := parallel.from_every_host(step))) > 1:
         raise UserError(f"the hosts found different checkpoints in {directory}: steps {steps}")
     best_accuracy = items["state"].pop("best_accuracy")

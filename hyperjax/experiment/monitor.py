@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 
-from hyperjax import data, parallel
+from hyperjax import console, data, parallel
 from hyperjax.experiment import build
 from hyperjax.experiment.run import Run
 from hyperjax.training.logs import Logs
@@ -27,8 +27,8 @@ class Monitor:
         self._labels = labels[:_TRACKED_IMAGES].tolist()
         self._images = split.images[firsts[:_TRACKED_IMAGES]]
         self._status = {"loss": "?", "images/s": "?"}
-        parallel.say(_describe(run))
-        self._bar = parallel.progress_bar(
+        console.say(_describe(run))
+        self._bar = console.progress_bar(
             "train", total=total, initial=run.step, unit="step", mininterval=1
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 from etils import epath
 
 from hyperjax import data, files, parallel
+from hyperjax.data import folders
 from hyperjax.evaluation.accuracy import probabilities
 from hyperjax.evaluation.tables import printable, to_csv
 from hyperjax.experiment.run import load
@@ -24,9 +25,7 @@ def predict(
     only if the run has logits. The CSV has each file's likeliest classes, or else its embedding.
     """
     run = parallel.together(lambda: load(workdir))
-    images, names = parallel.together(
-        lambda: data.load_images(source, run.preprocessing, tfds_dir=run.config.data.tfds_dir)
-    )
+    images, names = parallel.together(lambda: _read(source, run.preprocessing))
     folder = prepare_folder(output or run.workdir / "eval")
     outputs = run(images, "Predicting")
     arrays = {"files": np.array(names), "embeddings": np.asarray(outputs.embeddings)}
@@ -49,3 +48,11 @@ def predict(
         rows = zip(map(printable, names), *columns.values(), strict=True)
         files.write_text(folder / "predictions.csv", to_csv([["file", *columns], *rows]))
     return arrays
+
+
+def _read(
+    source: str | Sequence[str], preprocessing: data.Preprocessing
+) -> tuple[data.Images, tuple[str, ...]]:
+    for path in [source] if isinstance(source, str) else source:
+        folders.existing(path)  # or a mistyped folder would be taken for a TFDS name
+    return data.load_images(source, preprocessing)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from etils import epath
 
-from hyperjax import files, parallel
+from hyperjax import console, files, parallel
 from hyperjax.config import experiment_keys
 from hyperjax.errors import UserError
 from hyperjax.evaluation.report import Section, render_report
@@ -29,6 +29,8 @@ def evaluate(
     """
     subject = Subject(parallel.together(lambda: load(workdir)), settings or Settings())
     tasks = _choose_tasks(subject.run, subject.settings.tasks)
+    if not (subject.run.workdir / "results.json").exists():
+        console.say(f"This run has not finished. Its checkpoint is of step {subject.run.step:,}.")
     own = subject.run.workdir / "eval"
     folders = [prepare_folder(output or own), own]
     sources = parallel.together(

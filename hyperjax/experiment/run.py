@@ -82,7 +82,9 @@ def load(workdir: epath.PathLike) -> Run:
     record = read_record(workdir)
     network = network_of(record)
     template = jax.eval_shape(lambda: initial_variables(network, record, jax.random.key(0)))
-    restored = checkpoints.restore(workdir / "checkpoints", {"weights": template})
+    # Earlier weights must not pass for a finished run's because one read failed.
+    finished = (workdir / "results.json").exists()
+    restored = checkpoints.restore(workdir / "checkpoints", {"weights": template}, finished)
     if restored is None:
         raise UserError(f"{workdir} has no checkpoint yet")
     step, items = restored

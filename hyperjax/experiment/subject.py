@@ -72,7 +72,9 @@ class Subject:
             dataset = self.run.dataset(self.settings.data)
         except UserError as error:
             raise UserError(f"{error}\nIf the run's data has moved, give it as --data.") from None
-        if dataset.fingerprint != self.run.record.fingerprints["data"] and not self.settings.data:
+        if dataset.fingerprint == self.run.record.fingerprints["data"]:
+            return dataset
+        if not self.settings.data:
             raise UserError(
                 f"The data has changed since {self.run.workdir} was trained, so its test images "
                 "may be others. To evaluate on it all the same, give it as --data."

@@ -7,9 +7,10 @@ from typing import Any
 from etils import epath
 from ml_collections import ConfigDict
 
-from hyperjax import parallel
-from hyperjax.config import override
-from hyperjax.experiment.checks import check_config
+from hyperjax import console
+from hyperjax.config import experiment_keys, override
+from hyperjax.errors import UserError
+from hyperjax.experiment.checks import check_config, warn_of_unused
 from hyperjax.experiment.train import train_and_evaluate
 from hyperjax.training.loop import Diverged
 
@@ -22,13 +23,22 @@ def sweep(
     It returns the finished work directories, and a line for each run that diverged.
     """
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    runs = [(name, point, override(configs[name], point)) for point in points for name in configs]
-    for _, _, config in runs:  # all of them now, rather than one of them hours from now
+    runs = [
+        (name, " ".join([name, *(f"{k}={v}" for k, v in point.items())]), override(config, point))
+        for point in points
+        for name, config in configs.items()
+    ]
+    seen: dict[str, str] = {}
+    for _, label, config in runs:  # all of them now, rather than one of them hours from now
         check_config(config)
+        if (keys := str(experiment_keys(config))) in seen:
+            raise UserError(f"{seen[keys]!r} and {label!r} are the same experiment")
+        seen[keys] = label
+    for config in configs.values():
+        warn_of_unused(config, grid)
     finished, diverged = [], []
-    for index, (name, point, config) in enumerate(runs, 1):
-        label = " ".join([name, *(f"{key}={value}" for key, value in point.items())])
-        parallel.say(f"Run {index} of {len(runs)}: {label}")
+    for index, (name, label, config) in enumerate(runs, 1):
+        console.say(f"Run {index} of {len(runs)}: {label}")
         try:
             stem = str(epath.Path(folder) / name)
             finished.append(train_and_evaluate(config, stem=stem, skip_finished=True)[0])

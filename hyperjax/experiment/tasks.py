@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,9 +13,9 @@ from hyperjax import evaluation
 from hyperjax.evaluation import ood, plots
 from hyperjax.evaluation.geometry import Space
 from hyperjax.experiment import fewshot
-from hyperjax.experiment.run import Run
 from hyperjax.experiment.saved import Result
 from hyperjax.experiment.subject import Outliers, Subject
+from hyperjax.training.logs import read_rows
 
 DRAWN_IMAGES = 2000  # of the test set in the disk, and of each set of outliers in a histogram
 DRAWN_OUTLIERS = 300  # of each set, in the disk
@@ -118,22 +117,17 @@ def _geometry(subject: Subject) -> Result:
             {name: (each.features, each.embeddings) for name, each in sets.items()}, space
         ),
     }
-    if training := [row for row in _log(run, "metrics.jsonl") if "loss" in row]:
+    if training := [
+        row for row in read_rows(run.workdir / "metrics.jsonl", run.step) if "loss" in row
+    ]:
         pictures["training"] = plots.training_curves(training)
-    if paths := _log(run, "paths.jsonl"):
+    if paths := read_rows(run.workdir / "paths.jsonl", run.step):
         names = [run.class_names[label] for label in paths[0]["labels"]]
         embeddings = np.array([row["embeddings"] for row in paths])
         pictures["paths"] = plots.embedding_paths(embeddings, names, space)
     if space.c and space.clip_radius is not None:
         pictures["clip_radius"] = plots.allowed_radius(space)
     return Result(values, pictures)
-
-
-def _log(run: Run, name: str) -> list[dict[str, Any]]:
-    """The rows up to the checkpoint. A run that was killed, or still goes on, has more."""
-    path = run.workdir / name
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
-    return [row for row in map(json.loads, lines) if row["step"] <= run.step]
 
 
 def _fewshot(subject: Subject) -> Result:

@@ -38,11 +38,13 @@ def train_and_evaluate(
         earlier = parallel.together(lambda: workdirs.earlier_record(workdir, record))
         if skip_finished and (workdir / "results.json").exists():
             return workdir, json.loads((workdir / "results.json").read_text())
-        if earlier is not None:
-            record = dataclasses.replace(earlier, config=config)
+        if earlier is not None:  # the same labels, which may since have been named
+            record = dataclasses.replace(earlier, config=config, class_names=record.class_names)
         elif config.model.curvature_mode == "estimated":
             record = start.with_estimated_curvature(record, dataset.train, pretrained)
         run, resumed_from = fit(workdir, record, dataset, feed, pretrained, received_signal)
         results = final_scores(run, dataset) | {"steps": run.step, "resumed_from": resumed_from}
         parallel.on_leader(lambda: files.write_json(workdir / "results.json", results))
+        if signal := max(parallel.from_every_host(received_signal())):  # a sweep must not go on
+            raise signals.Stopped(run.step, signal)
     return workdir, results

@@ -58,14 +58,10 @@ def read_record(workdir: epath.Path) -> Record:
         raise UserError(
             f"{workdir} has format {version}, and this hyperjax reads {FORMAT_VERSION}: upgrade it"
         )
-    preprocessing: dict[str, Any] = {
-        name: tuple(value) if isinstance(value, list) else value
-        for name, value in facts["preprocessing"].items()
-    }
     return Record(
         config=override(default_config(), flatten_dict(stored, sep=".")),
         class_names=tuple(facts["class_names"]),
-        preprocessing=Preprocessing(**preprocessing),
+        preprocessing=Preprocessing(**facts["preprocessing"]),
         initial_curvature=facts["initial_curvature"],
         fingerprints=facts["fingerprints"],
     )

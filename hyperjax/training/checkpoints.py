@@ -44,19 +44,19 @@ class Writer:
 
 
 def restore(
-    directory: epath.Path, templates: dict[str, PyTree]
+    directory: epath.Path, templates: dict[str, PyTree], newest_only: bool = False
 ) -> tuple[int, dict[str, PyTree]] | None:
     """The step and the items of the newest whole checkpoint, if any was saved. It only reads."""
     steps = _steps(directory)
     problem = None
-    for step in reversed(steps):
+    for step in reversed(steps[-1:] if newest_only else steps):
         try:
             return step, _read(directory, step, templates)
         except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file
             problem = f"{directory / str(step)} cannot be read: {str(error)[:300]}"
             logging.warning("%s", problem)
     if problem is not None:
-        raise UserError(f"no checkpoint is whole; {problem}")
+        raise UserError(f"no checkpoint to use; {problem}")
     return None
 
 

@@ -7,8 +7,19 @@ from typing import Any
 from etils import epath
 
 from hyperjax import files
+from hyperjax.errors import UserError
 
 _SECONDS_BETWEEN_UPLOADS = 30
+
+
+def read_rows(path: epath.Path, until: int) -> list[dict[str, Any]]:
+    """A log's rows up to a step. A run that was killed, or still goes on, has more."""
+    # What follows the last newline is empty, or a row that a kill tore.
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    try:
+        return [row for row in map(json.loads, filter(None, lines)) if row["step"] <= until]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} has a damaged line; mend or delete it ({error!r})") from error
 
 
 class JsonLines:
@@ -16,9 +27,7 @@ class JsonLines:
 
     def __init__(self, path: epath.Path, keep_until: int) -> None:
         self._path = path
-        # What follows the last newline is empty, or a row that a kill tore.
-        lines = path.read_text().split("\n")[:-1] if path.exists() else []
-        self._lines = [f"{line}\n" for line in lines if json.loads(line)["step"] <= keep_until]
+        self._lines = [json.dumps(row) + "\n" for row in read_rows(path, keep_until)]
         self._rewrite()
 
     def write(self, row: dict[str, Any]) -> None:

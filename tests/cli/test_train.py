@@ -51,7 +51,7 @@ def saving(workdir, after):
 def test_a_run_survives_every_kind_of_interruption_bit_for_bit(train, reference, tmp_path, read):
     for number, moment, status in [
         (signal.SIGKILL, saving(tmp_path, after=10), -signal.SIGKILL),
-        (signal.SIGINT, logged(tmp_path, 21), 130),
+        (signal.SIGINT, logged(tmp_path, 21), -signal.SIGINT),
     ]:
         run = train(tmp_path)
         run.signal_when(moment, number)
@@ -59,6 +59,12 @@ def test_a_run_survives_every_kind_of_interruption_bit_for_bit(train, reference,
     stopped_at = len(read(tmp_path, "loss"))
     assert f"Stopped by SIGINT and saved at step {stopped_at}" in output
     assert not (tmp_path / "results.json").exists()
+
+    piped = train(tmp_path)  # as into `tee`, which Ctrl-C ends at once
+    piped.process.stdout.close()
+    piped.signal_when(logged(tmp_path, stopped_at + 6), signal.SIGINT)
+    assert piped.process.wait() == -signal.SIGINT
+    stopped_at = len(read(tmp_path, "loss"))
 
     train(tmp_path).finish()
     for name in ("metrics.jsonl", "paths.jsonl"):

@@ -1,5 +1,6 @@
 import json
 import shutil
+import signal
 from pathlib import Path
 
 import chex
@@ -9,8 +10,9 @@ from etils import epath
 
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
-from hyperjax.experiment import load, train_and_evaluate
+from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_evaluate
 from hyperjax.experiment import workdir as workdirs
+from hyperjax.experiment.scores import final_scores
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -113,6 +115,40 @@ def test_a_directory_that_is_not_understood_is_left_alone(config, copy, text, me
     with pytest.raises(UserError, match=message):
         train_and_evaluate(config(), copy)
     assert contents(copy) == before
+
+
+def test_a_finished_run_without_checkpoints_keeps_its_logs(config, copy):
+    shutil.rmtree(copy / "checkpoints")
+    before = contents(copy)
+    with pytest.raises(UserError, match="its checkpoints are gone"):
+        train_and_evaluate(config(), copy)
+    assert contents(copy) == before
+
+
+def test_earlier_weights_do_not_pass_for_a_finished_runs(copy):
+    shutil.rmtree(copy / "checkpoints/30/weights")
+    with pytest.raises(UserError, match="30 cannot be read"):
+        load(copy)
+
+
+def test_classes_may_be_named_after_training(config, copy, tiny_data, tmp_path):
+    named = shutil.copytree(tiny_data, tmp_path / "named")
+    (named / "classes.txt").write_text("red\ngreen\nblue\n")
+    assert evaluate(copy, Settings(["accuracy"], data=str(named)))["accuracy"].values["top1"] > 0.9
+    train_and_evaluate(config({"data.path": str(named)}), copy)
+    assert load(copy).class_names == ("red", "green", "blue")
+
+
+def test_a_signal_during_the_test_is_not_lost(config, copy, monkeypatch):
+    def signalled(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return final_scores(*arguments)
+
+    monkeypatch.setattr("hyperjax.experiment.train.final_scores", signalled)
+    (copy / "results.json").unlink()
+    with pytest.raises(Stopped):
+        train_and_evaluate(config(), copy)
+    assert (copy / "results.json").exists()
 
 
 def test_two_runs_cannot_train_in_one_directory(config, copy):

@@ -55,5 +55,5 @@ def test_a_partial_checkpoint_is_passed_over_and_can_be_saved_again(directory, t
 def test_with_none_whole_a_run_does_not_start_over(directory, tmp_path):
     for step in ("10", "20"):
         truncate(tmp_path / step)
-    with pytest.raises(UserError, match="no checkpoint is whole"):
+    with pytest.raises(UserError, match="no checkpoint to use"):
         checkpoints.restore(directory, items(0))
