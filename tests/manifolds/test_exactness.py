@@ -57,7 +57,8 @@ def special_points(name):
         points["c = 0"] = usual | {"c": np.float32(0)}
     if not name.endswith(("dist0", ".dist", "norm")):  # These have a kink there.
         points["0"] = usual | {key: 0 * usual[key] for key in usual.keys() & {"x", "u", "v", "p"}}
-        points["x = y"] = usual | dict.fromkeys(usual.keys() & {"y"}, usual["x"])
+        if "y" in usual:
+            points["x = y"] = usual | {"y": usual["x"]}
     if name in AT_THE_RIM:
         regime = "far" if "tangent" in name else "rim"
         points["boundary"] = {key: a[0] for key, a in oracle.draw(name, regime, 1, 3).items()}
