@@ -10,7 +10,8 @@ Variants = dict[str, dict[str, Any]]
 
 HEAD_VARIANTS: Variants = {
     "clipped": {},
-    "unclipped": {"model.clip_radius": None},
+    # Unscaled, the features of a network with BatchNorm start at the boundary, with no gradient.
+    "unclipped": {"model.clip_radius": None, "model.feature_scale": 0.1},
     "linear": {"model.head": "linear", "model.clip_radius": None},
     "clipped_linear": {"model.head": "linear"},
 }

@@ -5,7 +5,8 @@ from ml_collections import ConfigDict
 from hyperjax.config import default_config
 from hyperjax.configs import HEAD_VARIANTS
 
-VARIANTS = HEAD_VARIANTS
+# ResNet-18's features start about four times as long as WRN-40-2's.
+VARIANTS = HEAD_VARIANTS | {"unclipped": {"model.clip_radius": None, "model.feature_scale": 0.025}}
 
 
 def get_config() -> ConfigDict:

@@ -9,7 +9,8 @@ from hyperjax.configs import HEAD_VARIANTS
 _PLAIN_SGD = {"train.momentum": 0.0, "train.schedule": "constant"}
 
 VARIANTS = HEAD_VARIANTS | {
-    name: HEAD_VARIANTS[name] | _PLAIN_SGD for name in ("linear", "unclipped")
+    "unclipped": {"model.clip_radius": None} | _PLAIN_SGD,
+    "linear": HEAD_VARIANTS["linear"] | _PLAIN_SGD,
 }
 
 

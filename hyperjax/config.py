@@ -48,6 +48,7 @@ def default_config() -> ConfigDict:
     model.freeze_backbone = False
     model.dtype = placeholder(str)  # the backbone's in training; None: bfloat16, float32 on a CPU
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
+    model.feature_scale = 1.0  # a constant factor on the features, before clipping
     model.head = "poincare"  # or linear, lorentz, busemann
     model.curvature = 1.0  # c, for a curvature of -c
     model.curvature_mode = "fixed"  # or "learned" from c on, or "estimated" from δ of the features

@@ -80,6 +80,7 @@ def network(
         mean=preprocessing.mean,
         std=preprocessing.std,
         projection_dim=None if model.backbone in ("lenet", "conv4") else model.feature_dim,
+        feature_scale=model.feature_scale,
         head_name=model.head,
         c=c,
         learn_curvature=hyperbolic and model.curvature_mode == "learned",

@@ -33,6 +33,7 @@ class Network(nn.Module):
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     projection_dim: int | None = None
+    feature_scale: float = 1.0
     head_name: str = "poincare"
     c: float = 1.0
     learn_curvature: bool = False
@@ -47,14 +48,14 @@ class Network(nn.Module):
 
     def setup(self) -> None:
         if self.projection_dim is not None:
-            self.projection = nn.Dense(self.projection_dim, kernel_init=small_uniform)
+            self.projection = _linear(self.projection_dim)
         if self.learn_curvature:
             self.learned_curvature = Curvature(self.c)
         if self.num_classes is not None:
             self.head: Callable[..., Array] = (
                 _HYPERBOLIC_HEADS[self.head_name](self.num_classes, self.c, clip_radius=None)
                 if self.hyperbolic
-                else nn.Dense(self.num_classes, kernel_init=small_uniform, precision="highest")
+                else _linear(self.num_classes)
             )
 
     def __call__(self, images: Images, training: Training | None = None) -> Outputs:
@@ -74,8 +75,10 @@ class Network(nn.Module):
                 features = jax.lax.stop_gradient(self.backbone(images, None))
             else:
                 features = self.backbone(images, training)
-            features = features.astype(jnp.float32)
-            return features if self.projection_dim is None else self.projection(features)
+        features = features.astype(jnp.float32)
+        if self.projection_dim is not None:
+            features = self.projection(features)
+        return self.feature_scale * features
 
     def clip(self, features: Features) -> Features:
         if self.clip_radius is None:
@@ -93,3 +96,7 @@ class Network(nn.Module):
         if self.learn_curvature:
             return self.learned_curvature()
         return self.c if self.hyperbolic else 0.0
+
+
+def _linear(width: int) -> nn.Dense:
+    return nn.Dense(width, kernel_init=small_uniform, precision="highest")
