@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from hyperjax import parallel
 
@@ -20,12 +20,10 @@ def episode_accuracy(
 ) -> tuple[float, float]:
     """The mean accuracy of `episodes`, which index `embeddings`, and its 95% half-interval."""
     per_device = max(_FLOATS_PER_DEVICE // (episodes[0].size * embeddings.shape[-1]), 1)
-    score = parallel.compile_with(Partial(_accuracies, Partial(logits), embeddings))
-    accuracies = parallel.map_batches(score, episodes, per_device * jax.device_count(), "episodes")
-    accuracies = accuracies.astype(np.float64)
-    return float(accuracies.mean()), float(1.96 * accuracies.std() / np.sqrt(len(accuracies)))
+    score = parallel.compile_with(Partial(_correct, Partial(logits), embeddings))
+    correct = parallel.map_batches(score, episodes, per_device * jax.device_count(), "episodes")
+    return float(correct.mean()), float(1.96 * correct.mean((1, 2)).std() / np.sqrt(len(correct)))
 
 
-def _accuracies(logits: Callable, embeddings: Array, episodes: Array) -> Float[Array, " n"]:
-    predictions = logits(embeddings[episodes]).argmax(-1)
-    return jnp.mean(predictions == jnp.arange(episodes.shape[1])[:, None], axis=(1, 2))
+def _correct(logits: Callable, embeddings: Array, episodes: Array) -> Bool[Array, "n way queries"]:
+    return logits(embeddings[episodes]).argmax(-1) == jnp.arange(episodes.shape[1])[:, None]

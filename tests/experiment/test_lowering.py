@@ -32,5 +32,6 @@ def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings
     lines = program.splitlines()
     convolutions = [line for line in lines if "stablehlo.convolution" in line]
     assert convolutions and all("xbf16>" in line for line in convolutions)
-    products = [line for line in lines if "dot_general" in line and "x64xf32>" in line]
-    assert products and all("HIGHEST" in line for line in products)
+    products = [line for line in lines if "stablehlo.dot_general" in line]
+    assert products
+    assert [line for line in products if "HIGHEST" not in line] == []

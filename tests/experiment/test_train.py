@@ -151,6 +151,22 @@ def test_a_signal_during_the_test_is_not_lost(config, copy, monkeypatch):
     assert (copy / "results.json").exists()
 
 
+def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkeypatch):
+    seen = {}
+
+    def peak_at_10(run, dataset):
+        seen[run.step] = run.variables
+        return 0.9 if run.step == 10 else 0.5
+
+    monkeypatch.setattr("hyperjax.experiment.fit.validation_accuracy", peak_at_10)
+    changes = {"data.validation_fraction": 0.2, "train.keep_best": True, "train.validate_every": 5}
+    for resumed_from in (None, 20):
+        assert train_and_evaluate(config(changes), tmp_path)[1]["resumed_from"] == resumed_from
+        chex.assert_trees_all_equal(load(tmp_path).variables, seen[10])
+        shutil.rmtree(tmp_path / "checkpoints/30")
+    assert list(seen) == [5, 10, 15, 20, 25, 30]
+
+
 def test_two_runs_cannot_train_in_one_directory(config, copy):
     with workdirs.claim(epath.Path(copy)), pytest.raises(UserError, match="another run"):
         train_and_evaluate(config(), copy)
