@@ -46,6 +46,7 @@ def compare(
     """Print each contender's speed on `shape[0]` images of `shape[1]` pixels a side."""
     count, size = shape
     steps = 200 if parallel.on_accelerator() else 1
+    budget = 30 if count > 1000 else 1
     images = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
     labels = np.arange(count) % classes
     with tempfile.TemporaryDirectory() as folder:
@@ -63,7 +64,7 @@ def compare(
         works |= torch_step.works(config, images, labels, steps)
     for work in works.values():  # compile
         work.run()
-    seconds = {name: time / steps for name, time in timing.best_seconds(works, 20).items()}
+    seconds = {name: time / steps for name, time in timing.best_seconds(works, budget).items()}
     batch = config.train.batch_size
     timing.print_table(
         [f"{config.model.backbone}, {size} px, batch {batch}", "step", "images/s"],

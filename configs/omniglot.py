@@ -3,13 +3,12 @@
 from ml_collections import ConfigDict
 
 from hyperjax.config import default_config
-from hyperjax.configs import PROTOTYPE_VARIANTS
+from hyperjax.configs import HEAD_VARIANTS, PROTOTYPE_VARIANTS
 
 VARIANTS = PROTOTYPE_VARIANTS | {
     "1shot": {},
     "5shot": {"fewshot.shot": 5},
-    # At c = 1 the initial features would all lie past the boundary's cut-off.
-    "unclipped": {"model.clip_radius": None, "model.curvature": 0.05, "fewshot.temperature": 1.0},
+    "unclipped": HEAD_VARIANTS["unclipped"],  # which starts the embeddings near the origin
 }
 
 
