@@ -138,6 +138,7 @@ def map_batches(
     inputs: PyTree,
     batch_size: int,
     description: str | None = None,
+    unit: str = "image",
 ) -> PyTree:
     """Apply `function`, from a sharded batch to sharded results, to every row of `inputs` once.
 
@@ -149,7 +150,7 @@ def map_batches(
     batch_size = -(-min(batch_size, count) // jax.device_count()) * jax.device_count()
     share = np.arange(batch_size).reshape(jax.process_count(), -1)[jax.process_index()]
     results: list[PyTree] = []
-    with progress_bar(description, total=count, unit="image", leave=False) as bar:
+    with progress_bar(description, total=count, unit=unit, leave=False) as bar:
         for start in range(0, count, batch_size):
             rows = np.minimum(start + share, count - 1)  # padding repeats the last row
             results.append(function(shard(jax.tree.map(lambda x, rows=rows: x[rows], inputs))))

@@ -21,7 +21,8 @@ def episode_accuracy(
     """The mean accuracy of `episodes`, which index `embeddings`, and its 95% half-interval."""
     per_device = max(_FLOATS_PER_DEVICE // (episodes[0].size * embeddings.shape[-1]), 1)
     score = parallel.compile_with(Partial(_correct, Partial(logits), embeddings))
-    correct = parallel.map_batches(score, episodes, per_device * jax.device_count(), "episodes")
+    batch_size = per_device * jax.device_count()
+    correct = parallel.map_batches(score, episodes, batch_size, "score", unit="episode")
     return float(correct.mean()), float(1.96 * correct.mean((1, 2)).std() / np.sqrt(len(correct)))
 
 
