@@ -101,7 +101,7 @@ class Subject:
         weights = map(np.asarray, jax.tree.leaves(run.variables))
         return {
             "step": run.step,
-            "weights": digest(sorted(run.record.identity().items()), *weights),
+            "weights": digest(sorted(run.record.identity().items()), run.class_names, *weights),
             "data": self.dataset.fingerprint,
         }
 

@@ -137,6 +137,8 @@ def test_classes_may_be_named_after_training(config, copy, tiny_data, tmp_path):
     assert evaluate(copy, Settings(["accuracy"], data=str(named)))["accuracy"].values["top1"] > 0.9
     train_and_evaluate(config({"data.path": str(named)}), copy)
     assert load(copy).class_names == ("red", "green", "blue")
+    evaluate(copy, Settings(["accuracy"]))
+    assert '"green"' in (copy / "eval/accuracy.json").read_text()
 
 
 def test_a_signal_during_the_test_is_not_lost(config, copy, monkeypatch):
