@@ -12,19 +12,8 @@ from hyperjax.experiment.run import Run
 from hyperjax.models import prototype_logits
 
 
-def evaluate_episodes(
-    run: Run,
-    dataset: data.Dataset,
-    way: int | None = None,
-    shot: int | None = None,
-    queries: int | None = None,
-    episodes: int | None = None,
-) -> dict[str, Any]:
-    """Mean accuracy on the test classes and its 95% interval. Defaults are the config's."""
-    return score_episodes(run, dataset.test, way=way, shot=shot, queries=queries, episodes=episodes)
-
-
 def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[str, Any]:
+    """Mean accuracy and its 95% interval. `changes` are way, shot, queries or episodes."""
     settings = _settings(run.config) | {k: v for k, v in changes.items() if v is not None}
     indices = data.draw_episodes(split, **settings, seed=run.config.seed)
     embeddings = np.asarray(run(split.images, "embed").embeddings)

@@ -1,10 +1,9 @@
 """A pretrained ResNet on its own, for measuring the geometry of a data set."""
 
-import functools
-
 from jax.tree_util import Partial
 
 from hyperjax.data import Preprocessing
+from hyperjax.experiment.run import bound_method
 from hyperjax.models import Network, pretrained
 
 
@@ -13,5 +12,5 @@ def feature_extractor(name_or_file: str) -> tuple[Partial, Preprocessing]:
     resnet, variables, _ = pretrained.load(name_or_file)
     network = Network(resnet, None, pretrained.MEAN, pretrained.STD)
     nested = {collection: {"backbone": values} for collection, values in variables.items()}
-    extract = Partial(functools.partial(network.apply, method="features"), nested)
+    extract = bound_method(network, "features", nested)
     return extract, Preprocessing((224, 224, 3), 0.875, pretrained.MEAN, pretrained.STD)

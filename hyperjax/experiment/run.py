@@ -48,7 +48,7 @@ class Run:
     @property
     def classify(self) -> Partial:
         """A pure function from clipped features to logits."""
-        return Partial(functools.partial(self.network.apply, method="classify"), self.variables)
+        return bound_method(self.network, "classify", self.variables)
 
     @property
     def config(self) -> ConfigDict:
@@ -98,6 +98,11 @@ def network_of(record: Record, dtype: str = "float32") -> Network:
 
 def initial_variables(network: Network, record: Record, key: jax.Array) -> Variables:
     return dict(network.init(key, jnp.zeros((1, *record.preprocessing.shape))))
+
+
+def bound_method(network: Network, method: str, variables: Variables) -> Partial:
+    """One of the network's methods, with `variables` as arguments rather than constants."""
+    return Partial(functools.partial(network.apply, method=method), variables)
 
 
 def apply_to_pixels(forward: Partial, images: Any, description: str | None = None) -> Any:

@@ -6,7 +6,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from hyperjax import data
-from hyperjax.experiment.fewshot import evaluate_episodes, score_episodes
+from hyperjax.experiment.fewshot import score_episodes
 from hyperjax.experiment.run import Run, apply_to_pixels
 
 
@@ -21,7 +21,7 @@ def validation_accuracy(run: Run, dataset: data.Dataset) -> float:
 def final_scores(run: Run, dataset: data.Dataset) -> dict[str, Any]:
     """In a few-shot run `test_count` counts episodes, and `test_interval` is the 95% interval."""
     if run.is_fewshot:
-        test = evaluate_episodes(run, dataset)
+        test = score_episodes(run, dataset.test)
         scores = {f"test_{key}": test[key] for key in ("accuracy", "interval")}
         scores["test_count"] = test["episodes"]
     else:

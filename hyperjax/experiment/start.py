@@ -1,19 +1,17 @@
 """What a run starts from: its data, its initial weights and its curvature."""
 
 import dataclasses
-import functools
 
 import jax
 import numpy as np
 import optax
-from jax.tree_util import Partial
 from ml_collections import ConfigDict
 
 from hyperjax import data
 from hyperjax.errors import UserError
 from hyperjax.experiment import build
 from hyperjax.experiment.fewshot import check_episodes
-from hyperjax.experiment.run import apply_to_pixels, initial_variables, network_of
+from hyperjax.experiment.run import apply_to_pixels, bound_method, initial_variables, network_of
 from hyperjax.experiment.workdir import Record
 from hyperjax.manifolds import hyperbolicity
 from hyperjax.models import pretrained as pretrained_weights
@@ -65,7 +63,7 @@ def with_estimated_curvature(
     """Take c from the relative δ of the features that training starts with."""
     seed = record.config.seed
     variables = first_state(record, optax.identity(), backbone).variables
-    extract = Partial(functools.partial(network_of(record).apply, method="features"), variables)
+    extract = bound_method(network_of(record), "features", variables)
     sample = np.random.default_rng(seed).permutation(len(split.labels))[:_IMAGES_FOR_DELTA]
     features = apply_to_pixels(extract, split.images[sample], "δ of the features")
     delta = hyperbolicity.estimate_relative_delta(features, seed=seed, draws=3).mean

@@ -131,7 +131,7 @@ def _geometry(subject: Subject) -> Result:
 
 
 def _fewshot(subject: Subject) -> Result:
-    values = fewshot.evaluate_episodes(subject.run, subject.dataset, **_episodes(subject))
+    values = fewshot.score_episodes(subject.run, subject.dataset.test, **_episodes(subject))
     return Result(values, {})
 
 
