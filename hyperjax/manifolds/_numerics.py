@@ -120,14 +120,16 @@ def arc(chord: Array, c: Constant) -> Array:
     return asinh(safe_sqrt(chord), c / 4)
 
 
-def _arc_slope(chord: Array, c: Constant) -> Array:
+def _arc_slope(chord: Array, distance: Array, c: Constant) -> Array:
+    # Once the distances are known, the slopes can take the chords' memory.
+    chord, _ = lax.optimization_barrier((chord, distance))
     apart = jnp.where(chord == 0, 1, chord)
     return jnp.where(chord == 0, 0, lax.rsqrt(apart) * lax.rsqrt(4 + c * apart))
 
 
 # With its own rule, the gradient of all pairs keeps no array but the chords.
 arc.defjvps(
-    lambda dchord, _, chord, c: dchord * _arc_slope(chord, c),
+    lambda dchord, distance, chord, c: dchord * _arc_slope(chord, distance, c),
     lambda dc, _, chord, c: jax.jvp(lambda c: asinh(safe_sqrt(chord), c / 4), (c,), (dc,))[1],
 )
 

@@ -29,22 +29,37 @@ def pairwise_square(x: Array, y: Array, wx: Array, wy: Array) -> Array:
     centre = lax.stop_gradient(jnp.nan_to_num(jnp.mean(y, axis=-2, keepdims=True)))
     u, v = x - centre, y - centre
     uu, vv = wx * square(u), wy * square(v)
-    left = join(-2 * wx * u, uu, jnp.broadcast_to(wx, uu.shape))
-    estimate = matmul(left, join(wy * v, wy, vv))
-    return refine(estimate, 2 * uu * wy.mT, exact, join(wx, x), join(wy, y))
+    squares = _thin_matmul(join(uu, jnp.broadcast_to(wx, uu.shape)), join(wy, vv))
+    estimate = matmul(-2 * wx * u, wy * v) + squares
+    return refine(estimate, 2 * uu * wy.mT, exact, lambda: (join(wx, x), join(wy, y)))
+
+
+@jax.custom_jvp
+def _thin_matmul(x: Array, y: Array) -> Array:
+    """`matmul` of two columns. Neither it nor its gradient needs an array of pairs to itself."""
+    return x[..., :1] * y[..., :1].mT + x[..., 1:] * y[..., 1:].mT
+
+
+_thin_matmul.defjvps(lambda dx, _, x, y: matmul(dx, y), lambda dy, _, x, y: matmul(x, dy))
 
 
 def refine(
-    estimate: Array, terms: Array, exact: Callable[[Array, Array], Array], x: Array, y: Array
+    estimate: Array,
+    terms: Array,
+    exact: Callable[[Array, Array], Array],
+    points: Callable[[], tuple[Array, Array]],
 ) -> Array:
-    """Put exact(x[i], y[j]) wherever `estimate` is a small difference of large `terms`."""
+    """Put exact(x[i], y[j]) wherever `estimate` is a small difference of large `terms`.
+
+    `points` gives x and y, and runs only if there is such a place.
+    """
     if estimate.size == 0:
         return estimate
     one = jnp.vectorize(
         functools.partial(_refine, exact), signature="(n,m),(n,m),(n,d),(m,d)->(n,m)"
     )
     close = estimate <= _CANCELLED * terms
-    return _where_any(close, lambda: jax.checkpoint(one)(estimate, close, x, y), estimate)
+    return _where_any(close, jax.checkpoint(lambda: one(estimate, close, *points())), estimate)
 
 
 def _refine(

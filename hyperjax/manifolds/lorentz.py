@@ -178,7 +178,7 @@ def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
     """`dist` from each point of `x` to each point of `y`, as in `poincare.pairwise_dist`."""
     x, y = _space(x), _space(y)
     terms = _chord_terms(square(x), square(y).mT, c)
-    chord = refine(terms - matmul(2 * x, y), terms, lambda x, y: _chord(x, y, c), x, y)
+    chord = refine(terms - matmul(2 * x, y), terms, lambda x, y: _chord(x, y, c), lambda: (x, y))
     return arc(chord, c)
 
 
