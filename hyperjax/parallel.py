@@ -101,9 +101,12 @@ def compile_with(function: Callable[..., T]) -> Callable[..., T]:
 
     As arguments they stay out of the compiled program, which is then smaller and can be cached.
     """
-    if not isinstance(function, Partial):
-        function = Partial(function)
-    return functools.partial(_call_per_device, replicate(function))
+    return functools.partial(_call_per_device, replicate(as_partial(function)))
+
+
+def as_partial(function: Callable) -> Partial:
+    """`function` as a pytree. To wrap a `Partial` again would make its arrays constants."""
+    return function if isinstance(function, Partial) else Partial(function)
 
 
 # One for all, so that a function is not traced again when only its bound arrays have changed.

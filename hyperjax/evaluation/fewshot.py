@@ -20,7 +20,7 @@ def episode_accuracy(
 ) -> tuple[float, float]:
     """The mean accuracy of `episodes`, which index `embeddings`, and its 95% half-interval."""
     per_device = max(_FLOATS_PER_DEVICE // (episodes[0].size * embeddings.shape[-1]), 1)
-    score = parallel.compile_with(Partial(_correct, Partial(logits), embeddings))
+    score = parallel.compile_with(Partial(_correct, parallel.as_partial(logits), embeddings))
     batch_size = per_device * jax.device_count()
     correct = parallel.map_batches(score, episodes, batch_size, "score", unit="episode")
     return float(correct.mean()), float(1.96 * correct.mean((1, 2)).std() / np.sqrt(len(correct)))

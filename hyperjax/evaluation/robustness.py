@@ -134,7 +134,7 @@ class Attacker:
         seed: int = 0,
         batch_size: int | None = None,
     ) -> None:
-        self._model = model if isinstance(model, Partial) else Partial(model)
+        self._model = parallel.as_partial(model)
         self._logits = parallel.compile_with(self._model)
         self._epsilons = np.asarray(epsilons, np.float32)
         self._seed = seed

@@ -1,9 +1,11 @@
 """A few-shot run's accuracy on episodes of any way and shot."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 from ml_collections import ConfigDict
 
 from hyperjax import data
@@ -18,10 +20,16 @@ def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[s
     indices = data.draw_episodes(split, **settings, seed=run.config.seed)
     embeddings = np.asarray(run(split.images, "embed").embeddings)
     c = run.curvature if run.network.hyperbolic else None
-    # The temperature does not change which prototype is nearest.
-    logits = functools.partial(prototype_logits, shot=settings["shot"], c=c, temperature=1.0)
+    logits = Partial(_logits(settings["shot"]), c=c)
     accuracy, interval = episode_accuracy(logits, embeddings, indices)
     return settings | {"accuracy": accuracy, "interval": interval}
+
+
+@functools.cache
+def _logits(shot: int) -> Callable:
+    """One function for each shot, so that all the validations of a run share one program."""
+    # The temperature does not change which prototype is nearest.
+    return functools.partial(prototype_logits, shot=shot, temperature=1.0)
 
 
 def check_episodes(config: ConfigDict, dataset: data.Dataset) -> None:

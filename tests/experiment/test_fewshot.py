@@ -1,6 +1,8 @@
+import dataclasses
 import shutil
 
 import chex
+import jax
 import numpy as np
 import pytest
 from PIL import Image
@@ -8,6 +10,7 @@ from PIL import Image
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
+from hyperjax.experiment.fewshot import score_episodes
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -73,6 +76,14 @@ def test_resuming_keeps_the_best_weights_and_the_estimated_curvature(
     assert read(copy, "results.json") == read(finished, "results.json") | {"resumed_from": 8}
     chex.assert_trees_all_equal(load(copy).variables, load(finished).variables)
     assert load(copy).curvature == load(finished).curvature != load(copy).config.model.curvature
+
+
+def test_a_second_validation_traces_nothing(finished):
+    run = load(finished)
+    split, halved = run.dataset().validation, jax.tree.map(lambda x: x / 2, run.variables)
+    first = score_episodes(run, split)
+    with jax.no_tracing():
+        assert score_episodes(dataclasses.replace(run, variables=halved), split) != first
 
 
 def test_one_device_gives_the_losses_of_four(finished, settings, command, tmp_path, read):
