@@ -9,16 +9,14 @@ import tempfile
 from typing import Any
 
 import jax
-import numpy as np
 import timing
 from jax.experimental import topologies
+from random_data import write_images
 
 from hyperjax import parallel
 from hyperjax.cli.settings import load_config
 from hyperjax.experiment import build, start
-from hyperjax.experiment.run import network_of
 from hyperjax.training.packing import pack
-from hyperjax.training.step import make_step
 
 H100 = """
 platform_name: "CUDA"  runtime_version { major: 13 }  dnn_version_info { major: 9 minor: 22 }
@@ -34,17 +32,12 @@ WITHOUT_AUTOTUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm":
 
 
 def compiled_step(name: str, size: int, classes: int) -> Any:
-    images = np.random.default_rng(0).integers(0, 256, (classes, size, size, 3), np.uint8)
     with tempfile.TemporaryDirectory() as folder:
-        for split in "train", "test":
-            np.savez(f"{folder}/{split}.npz", image=images, label=np.arange(classes))
-        settings = {"augment.resized_crop": "False", "data.crop_fraction": "1"}
-        config = load_config(name, settings | {"data.path": folder})[1]
+        settings = write_images(folder, classes, size, classes) | {"model.dtype": "bfloat16"}
+        config = load_config(name, settings)[1]
         dataset, record, _ = start.read_inputs(config)
         feed = build.feed(config, dataset.train)
-    optimizer = build.optimizer(config, build.learning_rate(config, 1000))
-    step = make_step(feed.batch, build.loss(config, network_of(record, "bfloat16")), optimizer)
-    state = start.first_state(record, optimizer, None)
+    step, state = start.step_and_state(record, feed, build.learning_rate(config, 1000))
     state = pack(state, like=state.variables["params"]["backbone"])
 
     gpu = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")

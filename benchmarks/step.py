@@ -11,13 +11,12 @@ import tempfile
 import numpy as np
 import timing
 from ml_collections import ConfigDict
+from random_data import write_images
 
 from hyperjax import parallel
 from hyperjax.cli.settings import load_config
 from hyperjax.experiment import build, start
-from hyperjax.experiment.run import network_of
 from hyperjax.training.loop import run_steps
-from hyperjax.training.step import make_step
 
 ROUNDS = 1000
 LINEAR = "our linear head"
@@ -28,11 +27,8 @@ COMPILED = "PyTorch bfloat16, torch.compile"
 def hyperjax_work(config: ConfigDict, steps: int) -> timing.Work:
     dataset, record, _ = start.read_inputs(config)
     feed = build.feed(config, dataset.train)
-    optimizer = build.optimizer(config, build.learning_rate(config, ROUNDS * steps))
-    loss = build.loss(config, network_of(record, build.training_dtype(config)))
     pauses = run_steps(
-        make_step(feed.batch, loss, optimizer),
-        start.first_state(record, optimizer, None),
+        *start.step_and_state(record, feed, build.learning_rate(config, ROUNDS * steps)),
         feed.resident,
         feed.inputs(0),
         pauses=list(range(steps, ROUNDS * steps, steps)),
@@ -50,12 +46,8 @@ def compare(
     count, size = shape
     steps = 200 if parallel.on_accelerator() else 1
     budget = 30 if count > 1000 else 1
-    images = np.random.default_rng(0).integers(0, 256, (count, size, size, 3), np.uint8)
-    labels = np.arange(count) % classes
     with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/train.npz", image=images, label=labels)
-        np.savez(f"{folder}/test.npz", image=images[:1], label=labels[:1])
-        settings = settings | {"data.path": folder, "data.image_size": str(size)}
+        settings = settings | write_images(folder, count, size, classes)
         config = load_config(name, settings)[1]
         works = {"hyperjax": hyperjax_work(config, steps)}
         for rival in rivals:
@@ -65,7 +57,8 @@ def compare(
                 import torch_step
 
                 kind = torch_step.eager if rival == EAGER else torch_step.compiled
-                works[rival] = kind(config, images, labels, steps)
+                train = np.load(f"{folder}/train.npz")
+                works[rival] = kind(config, train["image"], train["label"], steps)
     for work in works.values():  # compile
         work.run()
     seconds = {name: time / steps for name, time in timing.best_seconds(works, budget).items()}
@@ -89,9 +82,7 @@ def main() -> None:
     overhead = 1 / speedups[LINEAR] - 1
     targets = [[LINEAR, "within 2%", f"{overhead:+.1%}", timing.verdict(overhead <= 0.02)]]
     if options.torch:
-        # Without decoding or random crops, which would measure the host's cores.
-        settings = {"augment.resized_crop": "False", "data.crop_fraction": "1"}
-        settings |= {"train.batch_size": "4"} if small else {}
+        settings = {"train.batch_size": "4"} if small else {}
         large = compare(
             "imagenet", settings, (1000, 32) if small else (4096, 224), 1000, [COMPILED]
         )

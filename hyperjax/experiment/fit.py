@@ -18,7 +18,7 @@ from hyperjax.experiment.workdir import Record, write_record
 from hyperjax.training import checkpoints
 from hyperjax.training.loop import run_steps
 from hyperjax.training.signals import Stopped
-from hyperjax.training.step import State, Variables, make_step
+from hyperjax.training.step import State, Variables
 
 _NOT_VALIDATED = np.float32(-1)
 
@@ -35,18 +35,15 @@ def fit(
     config, train = record.config, record.config.train
     total = build.total_steps(config, len(dataset.train.labels))
     rate = build.learning_rate(config, total)
-    optimizer = build.optimizer(config, rate)
+    step_function, fresh = start.step_and_state(record, feed, rate, pretrained)
     directory = workdir / "checkpoints"
-    resumed_from, state, best_accuracy, weights = _restore(
-        directory, start.first_state(record, optimizer, pretrained)
-    )
+    resumed_from, state, best_accuracy, weights = _restore(directory, fresh)
     first = resumed_from or 0
     run = Run(workdir, record, network_of(record), weights, first)
     parallel.on_leader(lambda: _open(run, total))
     if first == total:
         return run, resumed_from
 
-    loss = build.loss(config, network_of(record, build.training_dtype(config)))
     saves = _every(train.checkpoint_every, total)
     validations = _every(train.validate_every, total) if dataset.validation else set()
     with contextlib.ExitStack() as stack:
@@ -54,7 +51,7 @@ def fit(
         if parallel.is_leader():
             writer = stack.enter_context(contextlib.closing(checkpoints.Writer(directory, first)))
         pauses = run_steps(
-            make_step(feed.batch, loss, optimizer, train.average_decay),
+            step_function,
             state,
             feed.resident,
             stack.enter_context(contextlib.closing(feed.inputs(first))),

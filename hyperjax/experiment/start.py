@@ -1,4 +1,4 @@
-"""What a run starts from: its data, its initial weights and its curvature."""
+"""What a run starts from: its data, its step, its initial weights and its curvature."""
 
 import dataclasses
 
@@ -15,7 +15,7 @@ from hyperjax.experiment.run import apply_to_pixels, bound_method, initial_varia
 from hyperjax.experiment.workdir import Record
 from hyperjax.manifolds import hyperbolicity
 from hyperjax.models import pretrained as pretrained_weights
-from hyperjax.training.step import State, Variables, initial_state
+from hyperjax.training.step import State, Step, Variables, initial_state, make_step
 
 _IMAGES_FOR_DELTA = 5000
 
@@ -41,7 +41,18 @@ def read_inputs(config: ConfigDict) -> tuple[data.Dataset, Record, Variables | N
     return dataset, Record(config, names, preprocessing, c, fingerprints), backbone
 
 
-def first_state(
+def step_and_state(
+    record: Record, feed: data.Feed, rate: optax.Schedule, backbone: Variables | None = None
+) -> tuple[Step, State]:
+    """The training step, and the state before the first one."""
+    config = record.config
+    optimizer = build.optimizer(config, rate)
+    loss = build.loss(config, network_of(record, build.training_dtype(config)))
+    step = make_step(feed.batch, loss, optimizer, config.train.average_decay)
+    return step, _first_state(record, optimizer, backbone)
+
+
+def _first_state(
     record: Record, optimizer: optax.GradientTransformation, backbone: Variables | None
 ) -> State:
     averaged = record.config.train.average_decay > 0
@@ -62,7 +73,7 @@ def with_estimated_curvature(
 ) -> Record:
     """Take c from the relative δ of the features that training starts with."""
     seed = record.config.seed
-    variables = first_state(record, optax.identity(), backbone).variables
+    variables = _first_state(record, optax.identity(), backbone).variables
     extract = bound_method(network_of(record), "features", variables)
     sample = np.random.default_rng(seed).permutation(len(split.labels))[:_IMAGES_FOR_DELTA]
     features = apply_to_pixels(extract, split.images[sample], "δ of the features")

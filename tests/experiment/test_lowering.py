@@ -9,9 +9,8 @@ import pytest
 from hyperjax import parallel
 from hyperjax.config import default_config, override
 from hyperjax.experiment import build, start
-from hyperjax.experiment.run import network_of
 from hyperjax.training.packing import pack
-from hyperjax.training.step import make_dispatch, make_step
+from hyperjax.training.step import make_dispatch
 
 
 @pytest.mark.parametrize("task", ["classification", "fewshot"])
@@ -19,11 +18,9 @@ def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings
     augment = {"augment.resized_crop": True, "augment.jitter": 0.4, "augment.cutout": 2}
     dataset, record, _ = start.read_inputs(override(default_config(), tiny_settings | augment))
     config = record.config
-    config.task, config.fewshot.train_way = task, 3
-    optimizer = build.optimizer(config, build.learning_rate(config, 100))
+    config.task, config.fewshot.train_way, config.model.dtype = task, 3, "bfloat16"
     feed = build.feed(config, dataset.train)
-    step = make_step(feed.batch, build.loss(config, network_of(record, "bfloat16")), optimizer)
-    state = start.first_state(record, optimizer, None)
+    step, state = start.step_and_state(record, feed, build.learning_rate(config, 100))
     state = parallel.replicate((pack(state, state.variables["params"]["backbone"]), feed.resident))
     inputs = jax.tree.map(lambda x: np.stack([x] * 10, 1), parallel.shard(next(feed.inputs(0))))
 
