@@ -1,14 +1,13 @@
 """Choose the head of `cifar100_best`: python benchmarks/tune.py CIFAR100_FOLDER OUTPUT [FLAGS]
 
 Short runs on a narrower network are scored on a fifth of the training images, which they do not
-train on. The test set is never opened. OUTPUT/flags gets the winner's flags for `train.py`.
+train on. The test set is never scored. OUTPUT/flags gets the winner's flags for `train.py`.
 """
 
 import json
 import sys
 from pathlib import Path
 
-import numpy as np
 import timing
 
 from hyperjax.cli.settings import load_config, split_settings
@@ -17,28 +16,21 @@ from hyperjax.experiment.sweep import sweep
 from hyperjax.experiment.workdir import read_record
 
 SHORT = {"model.backbone": "wrn-16-4", "train.epochs": "20"}
+HELD_OUT = {"data.validation_fraction": "0.2", "train.test": "False"}
 GRID = {"model.head": ["poincare", "lorentz", "busemann"], "model.clip_radius": [1.0, 2.0]}
-
-
-def hold_out(source: Path, folder: Path) -> None:
-    arrays = dict(np.load(source / "train.npz"))
-    order = np.random.default_rng(0).permutation(len(arrays["label"]))
-    folder.mkdir(parents=True, exist_ok=True)
-    for split, rows in zip(("test", "train"), np.split(order, [len(order) // 5]), strict=True):
-        np.savez(folder / split, image=arrays["image"][rows], label=arrays["label"][rows])
 
 
 def main() -> None:
     settings, arguments = split_settings(sys.argv[1:], "--config.")
     source, output = map(Path, arguments)
-    hold_out(source, output / "data")
-    name, config = load_config("cifar100_best", SHORT | settings | {"data.path": f"{output}/data"})
+    settings = SHORT | HELD_OUT | settings | {"data.path": str(source)}
+    name, config = load_config("cifar100_best", settings)
     workdirs, diverged = sweep({name: config}, GRID, output)
     scores = {}
     for workdir in workdirs:
         keys = flatten(read_record(workdir).config)
         results = json.loads((workdir / "results.json").read_text())
-        scores[tuple(str(keys[key]) for key in GRID)] = results["test_accuracy"]
+        scores[tuple(str(keys[key]) for key in GRID)] = results["validation_accuracy"]
     print(*diverged, "", sep="\n")
     timing.print_setting("flax")
     rows = [[*point, f"{accuracy:.2%}"] for point, accuracy in scores.items()]

@@ -77,6 +77,7 @@ def default_config() -> ConfigDict:
     train.radius_penalty = 0.0  # β of the paper's Eq. 13: adds β|embedding|² to the loss
     train.average_decay = 0.0  # above 0, evaluate a moving average of the weights
     train.keep_best = False  # evaluate the weights that validated best, not the last ones
+    train.test = True  # False, for tuning: end on the validation data, and leave testing to eval.py
     train.validate_every = 1000  # steps; needs validation data
     train.checkpoint_every = 1000  # steps
     train.log_every = 50  # steps

@@ -20,11 +20,12 @@ def main(settings: dict[str, str], argv: list[str]) -> None:
     refuse_arguments(argv)
     name, config = load_config(flags.FLAGS.config, settings)
     workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, stem=f"runs/{name}")
-    unit = "episodes" if config.task == "fewshot" else "images"
-    console.say(
-        f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}. "
-        f"The run is in {workdir}"
-    )
+    if config.train.test:
+        unit = "episodes" if config.task == "fewshot" else "images"
+        score = f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}"
+    else:
+        score = f"Validation accuracy {results['validation_accuracy']:.2%}"
+    console.say(f"{score}. The run is in {workdir}")
 
 
 def run() -> None:

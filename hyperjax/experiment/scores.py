@@ -19,17 +19,19 @@ def validation_accuracy(run: Run, dataset: data.Dataset) -> float:
 
 
 def final_scores(run: Run, dataset: data.Dataset) -> dict[str, Any]:
-    """In a few-shot run `test_count` counts episodes, and `test_interval` is the 95% interval."""
-    if run.is_fewshot:
-        test = score_episodes(run, dataset.test)
-        scores = {f"test_{key}": test[key] for key in ("accuracy", "interval")}
-        scores["test_count"] = test["episodes"]
-    else:
-        accuracy = _accuracy(run, dataset.test, "test")
-        scores = {"test_accuracy": accuracy, "test_count": len(dataset.test.labels)}
+    scores = _test_scores(run, dataset.test) if run.config.train.test else {}
     if dataset.validation is not None:
         scores["validation_accuracy"] = validation_accuracy(run, dataset)
     return scores
+
+
+def _test_scores(run: Run, split: data.Split) -> dict[str, Any]:
+    """In a few-shot run `test_count` counts episodes, and `test_interval` is the 95% interval."""
+    if run.is_fewshot:
+        test = score_episodes(run, split)
+        scores = {f"test_{key}": test[key] for key in ("accuracy", "interval")}
+        return scores | {"test_count": test["episodes"]}
+    return {"test_accuracy": _accuracy(run, split, "test"), "test_count": len(split.labels)}
 
 
 def _accuracy(run: Run, split: data.Split, description: str) -> float:

@@ -25,6 +25,8 @@ def read_inputs(config: ConfigDict) -> tuple[data.Dataset, Record, Variables | N
     dataset = build.dataset(config)
     if config.train.keep_best and dataset.validation is None:
         raise UserError("train.keep_best needs validation data: set data.validation_fraction")
+    if not config.train.test and dataset.validation is None:
+        raise UserError("train.test=False needs validation data: set data.validation_fraction")
     if config.task == "fewshot":
         check_episodes(config, dataset)
     preprocessing, fingerprints = dataset.preprocessing, {"data": dataset.fingerprint}

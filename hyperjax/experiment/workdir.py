@@ -20,6 +20,7 @@ from hyperjax.data import Preprocessing
 from hyperjax.errors import UserError
 
 FORMAT_VERSION = 1
+_KEYS_NEWER_THAN_THE_FORMAT = ("augment.cutmix", "train.test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +36,12 @@ class Record:
     def identity(self) -> dict[str, Any]:
         contents = {f"{name} (contents)": value for name, value in self.fingerprints.items()}
         return experiment_keys(self.config) | contents
+
+    def lasting_identity(self) -> dict[str, Any]:
+        """Without new keys at their defaults, so that an upgrade leaves saved results valid."""
+        defaults = experiment_keys(default_config())
+        unused = {(key, defaults[key]) for key in _KEYS_NEWER_THAN_THE_FORMAT}
+        return dict(self.identity().items() - unused)
 
 
 def default_path(stem: str, record: Record) -> epath.Path:

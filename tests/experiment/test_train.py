@@ -13,6 +13,7 @@ from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_evaluate
 from hyperjax.experiment import workdir as workdirs
 from hyperjax.experiment.scores import final_scores
+from hyperjax.experiment.subject import Subject
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -169,6 +170,17 @@ def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkey
     assert list(seen) == [5, 10, 15, 20, 25, 30]
 
 
+def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, read):
+    changes = {"train.test": False}
+    with pytest.raises(UserError, match="needs validation data"):
+        train_and_evaluate(config(changes), tmp_path)
+    train_and_evaluate(config(changes | {"data.validation_fraction": 0.2}), tmp_path)
+    results = read(tmp_path, "results.json")
+    assert results.pop("validation_accuracy") > 0.9
+    assert results == {"steps": 30, "resumed_from": None}
+    assert evaluate(tmp_path, Settings(["accuracy"]))["accuracy"].values["count"] == 37
+
+
 def test_two_runs_cannot_train_in_one_directory(config, copy):
     with workdirs.claim(epath.Path(copy)), pytest.raises(UserError, match="another run"):
         train_and_evaluate(config(), copy)
@@ -202,6 +214,13 @@ def test_the_radius_penalty_holds_the_unclipped_baseline_in(config, tmp_path, re
         return read(workdir, "metrics.jsonl")[-1]["radius"]
 
     assert last_radius(2.0) < last_radius(0.0) / 2
+
+
+def test_results_that_release_0_1_0_saved_still_match_their_run():
+    """If a new key fails this, list it in `workdir._KEYS_NEWER_THAN_THE_FORMAT`."""
+    fixture = Path(__file__).parent / "format-1"
+    source = Subject(load(fixture / "run"), Settings(data=str(fixture / "data"))).identity
+    assert source == {"step": 3, "weights": "c8cf551111b4eee4", "data": "57f5b48cb9ea6673"}
 
 
 def test_a_work_directory_of_format_1_loads_and_resumes(tmp_path, read):
