@@ -1,7 +1,9 @@
 """`train.py` as real processes: interrupted, resumed, and on other devices and hosts."""
 
+import shutil
 import signal
 import socket
+from types import SimpleNamespace
 
 import chex
 import numpy as np
@@ -48,6 +50,34 @@ def saving(workdir, after):
     return lambda: logged(workdir, after)() and any(workdir.glob("checkpoints/*tmp*"))
 
 
+@pytest.fixture(scope="module")
+def moved(train, tmp_path_factory):
+    """Two hosts get SIGTERM on one; four devices go on; then two hosts lose one.
+
+    JAX may take 100 s to give up on the lost host, so the last test is the one that waits.
+    """
+    workdir = tmp_path_factory.mktemp("moved")
+    leader, other = (train(workdir, *flags, devices=2) for flags in host_flags())
+    other.signal_when(logged(workdir, 6), signal.SIGTERM)
+    outputs = leader.finish(), other.finish()
+    stopped = shutil.copytree(workdir, tmp_path_factory.mktemp("stopped") / "run")
+
+    alone = train(workdir, devices=4)
+    alone.signal_when(logged(workdir, load(workdir).step + 5), signal.SIGTERM)
+    alone.finish()
+
+    survivor, other = (train(workdir, *flags, devices=2) for flags in host_flags())
+    other.signal_when(logged(workdir, load(workdir).step + 10), signal.SIGKILL)
+    return SimpleNamespace(outputs=outputs, stopped=stopped, survivor=survivor, workdir=workdir)
+
+
+def test_sigterm_to_one_host_saves_and_stops_both(moved, read):
+    leader, other = moved.outputs
+    assert "Stopped by SIGTERM" in leader
+    assert "loss" not in other
+    assert load(moved.stopped).step == len(read(moved.stopped, "loss"))
+
+
 def test_a_run_survives_every_kind_of_interruption_bit_for_bit(train, reference, tmp_path, read):
     for number, moment, status in [
         (signal.SIGKILL, saving(tmp_path, after=10), -signal.SIGKILL),
@@ -72,28 +102,6 @@ def test_a_run_survives_every_kind_of_interruption_bit_for_bit(train, reference,
     expected = read(reference, "results.json") | {"resumed_from": stopped_at}
     assert read(tmp_path, "results.json") == expected
     chex.assert_trees_all_equal(load(tmp_path).variables, load(reference).variables)
-
-
-def test_a_run_moves_between_hosts_and_devices(train, reference, tmp_path, read):
-    """Two hosts get SIGTERM on one; four devices go on; two hosts lose one; one device ends."""
-    leader, other = (train(tmp_path, *flags, devices=2) for flags in host_flags())
-    other.signal_when(logged(tmp_path, 6), signal.SIGTERM)
-    assert "Stopped by SIGTERM" in leader.finish()
-    assert "loss" not in other.finish()
-    assert load(tmp_path).step == len(read(tmp_path, "loss"))
-
-    alone = train(tmp_path, devices=4)
-    alone.signal_when(logged(tmp_path, load(tmp_path).step + 5), signal.SIGTERM)
-    alone.finish()
-
-    leader, other = (train(tmp_path, *flags, devices=2) for flags in host_flags())
-    other.signal_when(logged(tmp_path, load(tmp_path).step + 10), signal.SIGKILL)
-    leader.process.communicate(timeout=200)
-    assert leader.process.returncode != 0
-
-    train(tmp_path).finish()
-    np.testing.assert_allclose(read(tmp_path, "loss"), read(reference, "loss"), **ROUNDING)
-    assert 0 < read(tmp_path, "results.json")["resumed_from"] < 60
 
 
 def test_two_hosts_train_and_test_as_one(train, reference, tmp_path, read):
@@ -138,3 +146,11 @@ def test_a_mistake_ends_in_one_line(command, tmp_path):
     output = command("train.py", "--config.train.epoch=3", cwd=tmp_path).finish(status=1)
     assert output == "error: there is no setting train.epoch; did you mean train.epochs?\n"
     assert not any(tmp_path.iterdir())
+
+
+def test_a_run_moves_between_hosts_and_devices(moved, train, reference, read):
+    moved.survivor.process.communicate(timeout=200)
+    assert moved.survivor.process.returncode != 0
+    train(moved.workdir).finish()
+    np.testing.assert_allclose(read(moved.workdir, "loss"), read(reference, "loss"), **ROUNDING)
+    assert 0 < read(moved.workdir, "results.json")["resumed_from"] < 60
