@@ -5,7 +5,8 @@ from ml_collections import ConfigDict
 from hyperjax.config import default_config
 from hyperjax.configs import HEAD_VARIANTS
 
-VARIANTS = HEAD_VARIANTS
+# Features start near norm 1, as the clipped ones do. Shorter ones gave a weaker baseline.
+VARIANTS = HEAD_VARIANTS | {"unclipped": {"model.clip_radius": None, "model.feature_scale": 0.2}}
 
 
 def get_config() -> ConfigDict:
