@@ -96,7 +96,8 @@ def busemann_each(v: Array, ideals: Array, c: Constant) -> Array:
     versine = 1 - along / jnp.where(t < _NEAR, 1, size)
     # Only far from the origin does a small angle need all of its digits.
     terms = jnp.where(t > 2.5, 1, -jnp.inf)
-    versine = refine(versine, terms, _versine, lambda: (direction(v), ideals))
+    unit = direction(v)  # Rounded here, as the ideals are, so that equal directions stay equal.
+    versine = refine(versine, terms, _versine, lambda: (unit, ideals))
     return _busemann(v, along, versine, c).reshape(shape)
 
 
