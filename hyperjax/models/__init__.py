@@ -5,6 +5,7 @@ from hyperjax.models.layers import Training
 from hyperjax.models.network import HEADS, Network, Outputs
 from hyperjax.models.prototypes import prototype_logits
 from hyperjax.models.resnet import ResNet
+from hyperjax.models.speednet import SpeedNet, whitening_kernel
 from hyperjax.models.wide_resnet import WideResNet
 
 __all__ = [
@@ -14,7 +15,9 @@ __all__ = [
     "Network",
     "Outputs",
     "ResNet",
+    "SpeedNet",
     "Training",
     "WideResNet",
     "prototype_logits",
+    "whitening_kernel",
 ]

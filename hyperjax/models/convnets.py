@@ -8,14 +8,8 @@ from jax.typing import DTypeLike
 
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.layers import (
-    Features,
-    Images,
-    Training,
-    convolution,
-    max_pool,
-    small_uniform,
-)
+from hyperjax.models.convolution import Convolution
+from hyperjax.models.layers import Features, Images, Training, max_pool, small_uniform
 
 
 class LeNet(nn.Module):
@@ -30,8 +24,11 @@ class LeNet(nn.Module):
         # Embeddings start near the origin, as in the paper. Flax's larger default weights would
         # start the unclipped baseline at the boundary, where it has no gradient.
         options: dict[str, Any] = {"dtype": self.dtype, "kernel_init": small_uniform}
-        for channels in (20, 50):
-            x = nn.relu(max_pool(nn.Conv(channels, (5, 5), padding="VALID", **options)(x)))
+        for index, channels in enumerate((20, 50)):
+            layer = Convolution(
+                channels, 5, padding=((0, 0),) * 2, use_bias=True, name=f"Conv_{index}", **options
+            )
+            x = nn.relu(max_pool(layer(x, training)))
         x = x.reshape(len(x), -1)
         for width in (100, 100):
             x = nn.relu(nn.Dense(width, **options)(x))
@@ -49,7 +46,7 @@ class Conv4(nn.Module):
     def __call__(self, x: Images, training: Training | None = None) -> Features:
         _require_16_pixels(x, "Conv4")
         for index, channels in enumerate([self.width] * 3 + [self.feature_dim], 1):
-            x = convolution(channels, 3, 1, self.dtype, f"conv{index}")(x)
+            x = Convolution(channels, 3, 1, self.dtype, name=f"conv{index}")(x, training)
             x = nn.relu(max_pool(BatchNorm(name=f"bn{index}")(x, training)))
         return nn.max_pool(x, x.shape[1:3])[:, 0, 0]
 

@@ -9,7 +9,6 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Key
 
 Images = Float[Array, "batch height width channels"]
@@ -49,29 +48,29 @@ def _random_bits(keys: Key[Array, " batch"], layer: int, shape: tuple[int, ...])
     return bits.reshape(-1, *shape)
 
 
-def convolution(channels: int, size: int, stride: int, dtype: DTypeLike, name: str) -> nn.Conv:
-    """A convolution beside a `BatchNorm`: no bias, and PyTorch's symmetric padding."""
-    return nn.Conv(
-        channels,
-        (size, size),
-        stride,
-        padding=size // 2,
-        use_bias=False,
-        dtype=dtype,
-        kernel_init=nn.initializers.variance_scaling(2.0, "fan_out", "normal"),
-        name=name,
-    )
-
-
+@jax.custom_jvp
 def max_pool(x: Images) -> Images:
-    """2 × 2 max-pooling. On a CPU its gradient costs a fraction of `nn.max_pool`'s."""
+    """2 × 2 max-pooling. Its gradient is one pass, and needs one byte an output."""
+    return functools.reduce(jnp.maximum, _corners(x))
+
+
+@max_pool.defjvp
+def _max_pool_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[Images, Images]:
+    y, winner = max_pool(*primals), jnp.int8(3)
+    for index, corner in reversed(list(enumerate(_corners(*primals)[:3]))):
+        winner = jnp.where(corner == y, np.int8(index), winner)
+    places = np.arange(4, dtype=np.int8).reshape(1, 1, 2, 1, 2, 1)
+    return y, jnp.where(winner[:, :, None, :, None] == places, _squares(*tangents), 0).sum((2, 4))
+
+
+def _squares(x: Images) -> Float[Array, "batch rows 2 columns 2 channels"]:
     batch, height, width, channels = x.shape
     x = x[:, : height // 2 * 2, : width // 2 * 2]
-    x = x.reshape(batch, height // 2, 2, width // 2, 2, channels)
-    for axis in (2, 3):
-        first, second = jnp.unstack(x, axis=axis)
-        x = jnp.where(second > first, second, first)
-    return x
+    return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
+
+
+def _corners(x: Images) -> list[Images]:
+    return [_squares(x)[:, :, i, :, j] for i, j in itertools.product(range(2), repeat=2)]
 
 
 def overlapping_max_pool(x: Images) -> Images:

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.layers import Features, Images, Training, convolution, overlapping_max_pool
+from hyperjax.models.convolution import Convolution
+from hyperjax.models.layers import Features, Images, Training, overlapping_max_pool
 
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 
@@ -21,7 +22,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, x: Images, training: Training | None = None) -> Features:
         size, stride = {"imagenet": (7, 2), "small": (3, 1)}[self.stem]
-        x = convolution(self.width, size, stride, self.dtype, "conv1")(x)
+        x = Convolution(self.width, size, stride, self.dtype, name="conv1")(x, training)
         x = BatchNorm(name="bn1")(x, training)
         x = nn.relu(overlapping_max_pool(x) if self.stem == "imagenet" else x)
         for stage, blocks in enumerate(BLOCKS_PER_STAGE[self.depth]):
@@ -47,9 +48,10 @@ class _Block(nn.Module):
             layers = [(self.channels, 1, 1), layers[0], (4 * self.channels, 1, 1)]
         y = x
         for index, layer in enumerate(layers, 1):
-            y = convolution(*layer, x.dtype, f"conv{index}")(nn.relu(y) if index > 1 else y)
+            y = nn.relu(y) if index > 1 else y
+            y = Convolution(*layer, x.dtype, name=f"conv{index}")(y, training)
             y = BatchNorm(name=f"bn{index}")(y, training)
         if self.stride > 1 or x.shape != y.shape:
-            x = convolution(y.shape[-1], 1, self.stride, x.dtype, "downsample_0")(x)
+            x = Convolution(y.shape[-1], 1, self.stride, x.dtype, name="downsample_0")(x, training)
             x = BatchNorm(name="downsample_1")(x, training)
         return nn.relu(x + y)

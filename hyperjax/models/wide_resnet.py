@@ -6,7 +6,8 @@ from jax.typing import DTypeLike
 
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.layers import Features, Images, Training, convolution, relu_and_dropout
+from hyperjax.models.convolution import Convolution
+from hyperjax.models.layers import Features, Images, Training, relu_and_dropout
 
 
 class WideResNet(nn.Module):
@@ -22,7 +23,7 @@ class WideResNet(nn.Module):
         blocks, remainder = divmod(self.depth - 4, 6)
         if remainder or blocks < 1:
             raise UserError(f"a WideResNet's depth is 10, 16, 22, 28, ..., not {self.depth}")
-        x = convolution(16, 3, 1, self.dtype, "stem")(x)
+        x = Convolution(16, 3, 1, self.dtype, name="stem")(x, training)
         for index in range(3 * blocks):
             stage, block = divmod(index, blocks)
             stride = 2 if stage > 0 and block == 0 else 1
@@ -40,7 +41,7 @@ class _Block(nn.Module):
     def __call__(self, x: Images, training: Training | None) -> Images:
         y = nn.relu(BatchNorm(name="bn1")(x, training))
         if x.shape[-1] != self.channels:
-            x = convolution(self.channels, 1, self.stride, x.dtype, "shortcut")(y)
-        y = convolution(self.channels, 3, self.stride, x.dtype, "conv1")(y)
+            x = Convolution(self.channels, 1, self.stride, x.dtype, name="shortcut")(y, training)
+        y = Convolution(self.channels, 3, self.stride, x.dtype, name="conv1")(y, training)
         y = relu_and_dropout(BatchNorm(name="bn2")(y, training), self.dropout, training, self.index)
-        return x + convolution(self.channels, 3, 1, x.dtype, "conv2")(y)
+        return x + Convolution(self.channels, 3, 1, x.dtype, name="conv2")(y, training)

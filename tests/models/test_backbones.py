@@ -1,9 +1,10 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 from hyperjax.errors import UserError
-from hyperjax.models import Conv4, LeNet, ResNet, WideResNet
+from hyperjax.models import Conv4, LeNet, ResNet, SpeedNet, WideResNet, whitening_kernel
 
 
 def shapes(backbone, size, channels=3):
@@ -36,6 +37,28 @@ def test_lenet_and_conv4_have_the_stated_layers():
     features, variables = shapes(Conv4(1024), 84)
     widths = [variables["params"][f"conv{i}"]["kernel"].shape[-1] for i in (1, 2, 3, 4)]
     assert (features.shape, widths) == ((2, 1024), [64, 64, 64, 1024])
+
+
+@pytest.mark.parametrize(("size", "channels"), [(2, 1), (8, 1), (45, 3)])
+def test_speednet_has_the_stated_layers_at_any_size(size, channels):
+    features, variables = shapes(SpeedNet(), size, channels)
+    kernels = [x.shape[1:] for x in jax.tree.leaves(variables["params"]) if x.ndim == 4]
+    assert features.shape == (2, 768)
+    assert kernels[:3] == [(3, 8 * channels, 64), (1, 64, 64), (1, 64, 64)]
+    assert kernels[3:6] == [(3, 64, 256), (3, 256, 192), (1, 192, 256)]
+    assert kernels[6:] == [(2, 256, 768), (3, 768, 512), (3, 512, 768)]
+
+
+def test_speednets_filters_start_as_the_identity():
+    params = jax.jit(SpeedNet(2).init)(jax.random.key(0), jnp.zeros((1, 8, 8, 3)))["params"]
+    kernel = np.asarray(params["group2"]["conv1"]["kernel"])
+    np.testing.assert_array_equal(kernel[1, 1, :, :2], np.eye(2))
+    assert np.count_nonzero(kernel[..., :2]) == 2
+    assert kernel[..., 2:].all() and np.abs(kernel[..., 2:]).max() < 18**-0.5
+
+
+def test_whitening_stays_finite_on_images_with_nothing_to_whiten():
+    assert np.abs(whitening_kernel(np.ones((1, 2, 2, 3)))).max() == pytest.approx(5e-4**-0.5)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,98 @@
+"""The CPU's convolution against sums of shifted products in float64."""
+
+import itertools
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hyperjax.models import convolution
+from hyperjax.models.convolution import convolve
+
+SAME, VALID = ((1, 1), (1, 1)), ((0, 0), (0, 0))
+
+# The images' shape, the kernel's side, its outputs, the stride and the padding.
+LAYERS = {
+    "wide, in blocks that do not divide the batch": ((37, 15, 18, 24), 3, 16, 1, SAME),
+    "widening, with a row cropped": ((6, 15, 15, 16), 3, 40, 1, ((1, 0), (1, 0))),
+    "2 × 2": ((20, 7, 4, 24), 2, 16, 1, ((0, 0), (0, 1))),
+    "5 × 5": ((5, 12, 12, 20), 5, 24, 1, VALID),
+    "one pixel": ((64, 1, 1, 16), 3, 16, 1, SAME),
+    "narrow, in blocks that do not divide the batch": ((23, 33, 40, 3), 3, 8, 1, SAME),
+    "strided": ((12, 13, 16, 8), 3, 16, 2, SAME),
+    "strided 7 × 7": ((2, 21, 18, 3), 7, 8, 2, ((3, 3), (3, 3))),
+    "strided 1 × 1": ((3, 7, 8, 16), 1, 32, 2, VALID),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_layers_take_the_fast_path():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "_LEAST_PRODUCTS", 0)
+        convolve.clear_cache()
+        yield
+    convolve.clear_cache()
+
+
+def exact(x, kernel, stride, padding, dy=None):
+    """The output, and with `dy` the two gradients."""
+    padded = np.pad(np.float64(x), ((0, 0), *padding, (0, 0)))
+    height, width = (side - len(kernel) + 1 for side in padded.shape[1:3])
+    y, dx, dkernel = 0, np.zeros_like(padded), np.zeros(kernel.shape)
+    for i, j in itertools.product(range(len(kernel)), repeat=2):
+        tap = np.s_[:, i : i + height : stride, j : j + width : stride]
+        y += padded[tap] @ kernel[i, j]
+        if dy is not None:
+            dx[tap] += np.float64(dy) @ kernel[i, j].T
+            dkernel[i, j] = np.tensordot(padded[tap], dy, ([0, 1, 2], [0, 1, 2]))
+    (top, _), (left, _) = padding
+    return y, dx[:, top : top + x.shape[1], left : left + x.shape[2]], dkernel
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_output_and_both_gradients_are_exact_to_rounding(name, training):
+    shape, size, outputs, stride, padding = LAYERS[name]
+    x, kernel = normal(0, *shape), normal(1, size, size, shape[-1], outputs)
+    dy = normal(2, *exact(x, kernel, stride, padding)[0].shape)
+
+    def results(x, kernel, dy):
+        y, pullback = jax.vjp(lambda *both: convolve(*both, stride, padding, training), x, kernel)
+        return y, *pullback(dy)
+
+    found = jax.jit(results)(x, kernel, dy)
+    for pair in zip(found, exact(x, kernel, stride, padding, dy), strict=True):
+        assert_close(*pair)
+
+
+def test_evaluation_has_forward_mode_derivatives_and_maps():
+    (x, *directions), kernel = normal(0, 3, 4, 16, 16, 16), normal(1, 3, 3, 16, 16)
+
+    def derivative(direction):
+        return jax.jvp(lambda x: convolve(x, kernel, 1, SAME, False), (x,), (direction,))[1]
+
+    found = jax.jit(jax.vmap(derivative))(np.stack(directions))
+    assert_close(found, [exact(direction, kernel, 1, SAME)[0] for direction in directions])
+
+
+@pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
+def test_accelerators_get_plain_convolutions(platform, convolutions):
+    def loss(x, kernel):
+        return jnp.sum(convolve(x, kernel, 1, SAME, True) ** 2)
+
+    traced = jax.jit(jax.grad(loss, (0, 1))).trace(
+        normal(0, 8, 16, 16, 16), normal(1, 3, 3, 16, 16)
+    )
+    program = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert program.count("stablehlo.convolution") == convolutions
+    assert bool(re.search("stablehlo.(while|dot_general)", program)) == (platform == "cpu")
