@@ -1,0 +1,81 @@
+"""Muon (Jordan et al. 2024), in the form that airbench uses for convolution filters."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, PyTree
+
+# A quintic that is steep at 0, and keeps values of about 1 there.
+_COEFFICIENTS = 3.4445, -4.775, 2.0315
+
+
+def muon(
+    learning_rate: optax.ScalarOrSchedule, momentum: float = 0.6, iterations: int = 3
+) -> optax.GradientTransformation:
+    """Nesterov momentum whose step has singular values near 1, whatever the gradient's scale.
+
+    Each parameter counts as a matrix with a column for each entry of its last axis, which in Flax
+    is the outputs. Before each step it is rescaled to columns of mean squared length 1. That takes
+    the place of weight decay, and suits layers that a normalisation follows. Give other
+    parameters to another optimiser with `optax.partition`.
+
+    Args:
+        learning_rate: A number or a schedule.
+        momentum: Of the gradients' trace.
+        iterations: Of Newton and Schulz's method. Each lengthens weak directions 3.4 times.
+
+    >>> kernel, gradient = jnp.eye(2), jnp.array([[100.0, 0.0], [0.0, 10.0]])
+    >>> optimiser = muon(0.1)
+    >>> updates, state = optimiser.update(gradient, optimiser.init(kernel), kernel)
+    >>> print(*(f"{step:.2f}" for step in updates.diagonal()))
+    -0.07 -0.08
+    """
+
+    def orthogonalise(updates: PyTree, params: PyTree) -> PyTree:
+        return jax.tree.map(lambda update: _orthogonalised(update, iterations), updates)
+
+    def rescale(updates: PyTree, params: Any) -> PyTree:
+        if params is None:
+            raise ValueError("Muon needs the parameters: update(grads, state, params)")
+        return jax.tree.map(lambda update, x: update + (_rescaled(x) - x), updates, params)
+
+    return optax.chain(
+        optax.trace(momentum, nesterov=True),
+        optax.stateless(orthogonalise),
+        optax.scale_by_learning_rate(learning_rate),
+        optax.stateless(rescale),
+    )
+
+
+def _rescaled(x: Array) -> Array:
+    return x.shape[-1] ** 0.5 * _unit(x)
+
+
+def _unit(x: Array) -> Array:
+    """`x` over its norm, even if its squares would underflow. Zero stays zero."""
+    x = x / jnp.maximum(jnp.abs(x).max(), jnp.finfo(x.dtype).tiny)
+    return x / jnp.maximum(jnp.linalg.norm(x.ravel()), 1)
+
+
+def _orthogonalised(update: Array, iterations: int) -> Array:
+    if update.ndim < 2:
+        raise ValueError(f"Muon is for matrices and kernels, not for the shape {update.shape}")
+    x = _unit(update).reshape(-1, update.shape[-1])
+    is_tall = len(x) >= x.shape[1]
+    x = _newton_schulz(x, iterations) if is_tall else _newton_schulz(x.T, iterations).T
+    return x.reshape(update.shape)
+
+
+def _newton_schulz(x: Float[Array, "long short"], iterations: int) -> Float[Array, "long short"]:
+    """Repeat x ← x p(xᵀx). Only the first and the last product need the long side."""
+    a, b, c = _COEFFICIENTS
+    with jax.default_matmul_precision("highest"):
+        gram, identity = x.T @ x, jnp.eye(x.shape[1], dtype=x.dtype)
+        product = None
+        for _ in range(iterations):
+            factor = a * identity + b * gram + c * gram @ gram
+            product = factor if product is None else product @ factor
+            gram = factor @ gram @ factor
+        return x if product is None else x @ product
