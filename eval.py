@@ -7,7 +7,7 @@ eval.py --features=FILE.npy
 eval.py --pretrained=timm/resnet18.a1_in1k --data=NAME_OR_PATH
 """
 
-from hyperjax.cli.evaluate import run
+from hyperjax.cli import launch
 
 if __name__ == "__main__":
-    run()
+    launch.evaluate()

@@ -1,6 +1,6 @@
 """python sweep.py --config=configs/mnist.py --variants=linear,clipped --seeds=5"""
 
-from hyperjax.cli.sweep import run
+from hyperjax.cli import launch
 
 if __name__ == "__main__":
-    run()
+    launch.sweep()

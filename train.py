@@ -1,6 +1,6 @@
 """python train.py --config=configs/cifar100.py [--workdir=DIR] [--config.KEY=VALUE ...]"""
 
-from hyperjax.cli.train import run
+from hyperjax.cli import launch
 
 if __name__ == "__main__":
-    run()
+    launch.train()
