@@ -16,4 +16,5 @@ def get_config() -> ConfigDict:
     config.augment.pad = 4
     config.model.backbone = "wrn-40-2"
     config.model.dropout = 0.3
+    config.model.riemannian_gradient = True
     return config

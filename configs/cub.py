@@ -28,6 +28,7 @@ def get_config() -> ConfigDict:
     config.model.feature_dim = 1024
     config.model.curvature = 0.05
     config.model.clip_radius = 4.5
+    config.model.riemannian_gradient = True
     config.train.steps = 20_000
     config.train.optimizer = "adam"
     config.train.learning_rate = 1e-3

@@ -19,7 +19,6 @@ def get_config() -> ConfigDict:
     config.model.stem = "imagenet"
     config.model.pretrained = "timm/resnet18.a1_in1k"
     config.model.freeze_backbone = True
-    config.model.riemannian_gradient = False
     config.train.epochs = 10
     config.train.batch_size = 32
     config.train.optimizer = "adam"

@@ -17,6 +17,7 @@ def get_config() -> ConfigDict:
     config.augment.resized_crop = True
     config.augment.flip = True
     config.model.stem = "imagenet"
+    config.model.riemannian_gradient = True
     config.train.batch_size = 256
     config.train.weight_decay = 1e-4
     config.train.schedule = "step"  # a tenth every 30 of the 100 epochs

@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
     config = default_config()
     config.data.name = "mnist"
     config.model.backbone = "lenet"
+    config.model.riemannian_gradient = True
     config.train.epochs = 10
     config.train.batch_size = 64
     return config

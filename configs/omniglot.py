@@ -18,6 +18,7 @@ def get_config() -> ConfigDict:
     config.data.name = "omniglot"
     config.data.image_size = 28
     config.model.backbone = "conv4"
+    config.model.riemannian_gradient = True
     config.train.steps = 2000
     config.train.optimizer = "adam"
     config.train.learning_rate = 5e-3

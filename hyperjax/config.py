@@ -17,7 +17,7 @@ def default_config() -> ConfigDict:
     """The settings that the files in `configs/` start from.
 
     A saved run that lacks a key takes its value from here, so the default of a new key must be
-    the behaviour that there was without it.
+    the behaviour that there was without it. If a default changes, see `workdir.Record.digest`.
     """
     config = ConfigDict()
     config.seed = 0  # everything random follows from it
@@ -34,16 +34,19 @@ def default_config() -> ConfigDict:
 
     augment = config.augment = ConfigDict()
     augment.flip = False  # left to right
+    augment.alternate_flips = False  # with flip: mirror each image in every other epoch
     augment.pad = 0  # pad by this many pixels, then crop at random
+    augment.reflect = False  # pad with the image's mirror image, not with black
     augment.resized_crop = False  # random area and aspect ratio
     augment.jitter = 0.0  # strength of random brightness, contrast and saturation
     augment.cutout = 0  # side of a square to blank, in pixels
     augment.cutmix = 0.0  # share of images that get a patch of another, and that much of its label
 
     model = config.model = ConfigDict()
-    model.backbone = "resnet18"  # lenet, conv4, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH
+    # lenet, conv4, speednet, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH
+    model.backbone = "resnet18"
     model.stem = "small"  # ResNets: "small" keeps the resolution, "imagenet" quarters it
-    model.width = 64  # ResNets and Conv4: channels of the first layer
+    model.width = 64  # ResNets, Conv4 and SpeedNet: channels of the first layer
     model.dropout = 0.0  # WideResNets: inside each block
     model.pretrained = placeholder(str)  # ResNets: a timm safetensors file or Hugging Face name
     model.freeze_backbone = False
@@ -57,19 +60,29 @@ def default_config() -> ConfigDict:
     # stop at 0.999 of the ball's radius: r = 3.8 / √c.
     model.clip_radius = 1.0
     model.sphere = False  # scale every feature to norm r, the short ones too
-    model.riemannian_gradient = True  # the paper's Eq. 8, on hyperbolic heads
+    # On hyperbolic heads, rescale the backbone's gradient as in the paper's Eq. 8. At r = 1 that
+    # divides it by 23, which short runs do not recover from.
+    model.riemannian_gradient = False
 
     train = config.train = ConfigDict()
     train.epochs = 100
     train.steps = placeholder(int)  # wins over epochs; in a few-shot run, episodes
     train.batch_size = 128  # over all devices and hosts
-    train.optimizer = "sgd"  # or "adam"; Riemannian for the parameters on the ball
+    # Pairs of a share of the run and a share of the image's side to train at until then:
+    # ((0.5, 0.75),) trains the first half of the run on images of three quarters the size.
+    train.growth = ()
+    # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the convolutions.
+    train.optimizer = "sgd"
     train.learning_rate = 0.1
     train.backbone_rate_scale = 1.0  # the backbone's learning rate over the head's
+    train.ball_rate_scale = 1.0  # that of the head's points on the ball over the head's
+    train.muon_learning_rate = 0.18  # Muon's own, on the same schedule
+    train.muon_momentum = 0.6
     train.momentum = 0.9
     train.nesterov = True
     train.weight_decay = 5e-4
-    train.schedule = "cosine"  # or "constant", or "step"
+    train.decay_backbone = True  # False: weight decay leaves the backbone alone
+    train.schedule = "cosine"  # or "linear", "constant" or "step"
     train.warmup = 0.0  # share of the run over which the rate rises from 0
     train.decay_every = 0.3  # "step": share of the run between two decays
     train.decay_factor = 0.1  # "step"
@@ -129,7 +142,8 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
     """
     config = config.copy_and_resolve_references()
     for key, value in values.items():
-        _type_of(key)
+        if _type_of(key) is tuple:
+            value = _as_tuples(value)
         config.update_from_flattened_dict({key: value})
     return config
 
@@ -145,10 +159,23 @@ def parse_value(key: str, text: str) -> Any:
         value = ast.literal_eval(text.capitalize())
     except (ValueError, SyntaxError):
         value = None
-    if type(value) not in ((int, float) if kind is float else (kind,)):
-        expected = {bool: "True or False", int: "a whole number", float: "a number"}[kind]
+    types, expected = _WRITTEN_AS[kind]
+    if type(value) not in types:
         raise UserError(f"{key} must be {expected}, not {text!r}")
     return kind(value)
+
+
+_WRITTEN_AS: dict[type, tuple[tuple[type, ...], str]] = {
+    bool: ((bool,), "True or False"),
+    int: ((int,), "a whole number"),
+    float: ((int, float), "a number"),
+    tuple: ((list, tuple), "a list in brackets"),
+}
+
+
+def _as_tuples(value: Any) -> Any:
+    """JSON gives lists back, and settings must be hashable."""
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
 
 
 def _type_of(key: str) -> type:

@@ -22,6 +22,11 @@ def test_every_shipped_config_and_variant_is_valid(name):
         assert values.items() <= flatten(config).items()
 
 
+def test_only_the_configs_that_reproduce_a_paper_rescale_the_gradient():
+    without = [name for name in SHIPPED if not load_config(name, {})[1].model.riemannian_gradient]
+    assert without == ["cifar100_best", "cifar100_fast", "cifar10_fast", "digits", "finetune"]
+
+
 @pytest.mark.parametrize(
     ("key", "text", "value"),
     [
@@ -31,6 +36,8 @@ def test_every_shipped_config_and_variant_is_valid(name):
         ("model.curvature", "2", 2.0),
         ("train.learning_rate", "1e-3", 0.001),
         ("augment.flip", "false", False),
+        ("train.growth", "[[0.5, 0.75]]", ((0.5, 0.75),)),
+        ("train.growth", "()", ()),
     ],
 )
 def test_a_setting_takes_the_type_of_its_key(key, text, value):
@@ -60,6 +67,12 @@ def test_settings_are_taken_in_each_form_that_flags_have():
         ("omniglot", {"model.head": "busemann"}, "few-shot model.head"),
         ("omniglot", {"augment.cutmix": "0.5"}, "few-shot episode cannot use"),
         ("digits", {"augment.cutmix": "50"}, "augment.cutmix must be from 0 to 1"),
+        ("digits", {"train.growth": "0.5"}, "train.growth must be a list"),
+        ("digits", {"train.growth": "(0.5, 0.75)"}, "train.growth must be pairs"),
+        ("digits", {"train.growth": "[(0.5, 20)]"}, "train.growth must be pairs"),
+        ("digits", {"train.growth": "[(0.5, 0.5), (0.2, 0.7)]"}, "train.growth must be pairs"),
+        ("mnist", {"train.growth": "[(0.5, 0.75)]"}, "which lenet does not"),
+        ("omniglot", {"augment.alternate_flips": "True"}, "needs epochs"),
         ("finetune", {"data.path": ""}, "data.path is empty"),
         ("cifar", {}, "there is no config cifar.*cifar10, cifar100"),
         ("mnist:lineal", {}, "no variant 'lineal'; it has .'clipped"),

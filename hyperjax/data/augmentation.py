@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
 from hyperjax.errors import UserError
 
@@ -31,6 +31,8 @@ class Augmentation:
         jitter: Scale brightness, contrast and saturation by factors within this much of 1.
         cutout: Fill a square with sides of this many pixels with the image's mean colour.
         cutmix: The share of images that get a patch of another, and that much of its label.
+        alternate_flips: With `flip`, mirror each image in every other epoch, not by chance.
+        reflect: With `pad`, fill with the image's mirror image.
     """
 
     flip: bool = False
@@ -39,6 +41,8 @@ class Augmentation:
     jitter: float = 0.0
     cutout: int = 0
     cutmix: float = 0.0
+    alternate_flips: bool = False
+    reflect: bool = False
 
     def __post_init__(self) -> None:
         for name in ("pad", "jitter", "cutout", "cutmix"):
@@ -72,11 +76,13 @@ def augment(
     key: PRNGKeyArray,
     augmentation: Augmentation,
     shape: tuple[int, ...],
+    mirrored: Bool[Array, ""] | None = None,
 ) -> Float[Array, "h w c"]:
     """One image of `shape`, in [0, 1].
 
     Given `aspect`, `pixels` is a whole original of that width over height, squeezed to any size,
-    and a random part of it is taken. Otherwise it has `shape` already.
+    and a random part of it is taken. Otherwise it has `shape` already. `mirrored` decides the
+    flip, which is otherwise left to chance.
     """
     # One draw for everything: each call of the generator is slow to compile.
     draws = jax.random.uniform(key, (8 + math.prod(CROP_DRAWS),), jnp.float32)
@@ -86,9 +92,10 @@ def augment(
     if aspect is not None:
         image = _resized_crop(image, crop_box(crop.reshape(CROP_DRAWS), aspect, jnp), shape[:2])
     if augmentation.pad:
-        image = _shift(image, _below(2 * augmentation.pad + 1, shift) - augmentation.pad)
+        offsets = _below(2 * augmentation.pad + 1, shift) - augmentation.pad
+        image = _shift(image, offsets, augmentation.reflect)
     if augmentation.flip:
-        image = jnp.where(flip[0] < 0.5, image[..., ::-1], image)
+        image = jnp.where(flip[0] < 0.5 if mirrored is None else mirrored, image[..., ::-1], image)
     image = jnp.clip(image / 255, 0, 1)
     if augmentation.jitter:
         low, high = max(1 - augmentation.jitter, 0), 1 + augmentation.jitter
@@ -126,12 +133,14 @@ def _mix(image: Planes, rows: Float[Array, "H h"], columns: Float[Array, "W w"])
     return jnp.einsum("Hh,chw,Ww->cHW", rows, image, columns, precision="highest")
 
 
-def _shift(image: Planes, offsets: Array) -> Planes:
-    rows, columns = (
-        jax.nn.one_hot(jnp.arange(size) + offset, size, dtype=jnp.float32)
-        for size, offset in zip(image.shape[1:], offsets, strict=True)
-    )
-    return _mix(image, rows, columns)
+def _shift(image: Planes, offsets: Array, reflect: bool) -> Planes:
+    def choice(size: int, offset: Array) -> Array:
+        sources = jnp.arange(size) + offset
+        if reflect:
+            sources = size - 1 - jnp.abs(sources % max(2 * size - 2, 1) - (size - 1))
+        return jax.nn.one_hot(sources, size, dtype=jnp.float32)
+
+    return _mix(image, *map(choice, image.shape[1:], offsets))
 
 
 def _resized_crop(image: Planes, box: tuple[Array, ...], size: tuple[int, ...]) -> Planes:

@@ -10,7 +10,7 @@ from hyperjax.data.augmentation import Augmentation
 from hyperjax.data.dataset import Split
 from hyperjax.data.decoding import fits_on_device
 from hyperjax.data.feed import Batch, Feed, keep_on_device, stored_shape
-from hyperjax.data.order import examples_at, host_positions, stream_places
+from hyperjax.data.order import examples_at, flips_at, host_positions, stream_places
 from hyperjax.data.streaming import streamed_feed
 from hyperjax.errors import UserError
 
@@ -48,10 +48,12 @@ def batch_feed(
 
     def inputs(first_step: int) -> Generator[PyTree, None, None]:
         for step in itertools.count(first_step):
-            yield examples_at(stream_places(step, batch_size, positions), count, seed), positions
+            places = stream_places(step, batch_size, positions)
+            mirrored = flips_at(places, count, seed) if augmentation.alternate_flips else None
+            yield examples_at(places, count, seed), positions, mirrored
 
     def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
-        indices, positions = inputs
-        return select(resident, indices, positions, key)
+        indices, positions, mirrored = inputs
+        return select(resident, indices, positions, key, mirrored)
 
     return Feed(resident, inputs, batch)

@@ -48,6 +48,17 @@ class Feed(NamedTuple):
     inputs: Callable[[int], Generator[PyTree, None, None]]
     batch: Callable[[PyTree, PyTree, PRNGKeyArray], Batch]
 
+    def scaled(self, scale: float) -> "Feed":
+        """The same batches, with the sides of each augmented image scaled by this factor."""
+
+        def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
+            whole = self.batch(resident, inputs, key)
+            count, *sides, channels = whole.images.shape
+            shape = count, *(max(round(scale * side), 1) for side in sides), channels
+            return whole._replace(images=jax.image.resize(whole.images, shape, "bilinear"))
+
+        return self._replace(batch=batch)
+
 
 def make_batch(
     pixels: UInt8[Array, "n h0 w0 c"],
@@ -57,11 +68,12 @@ def make_batch(
     key: PRNGKeyArray,
     augmentation: Augmentation,
     shape: tuple[int, ...],
+    mirrored: Bool[Array, " n"] | None = None,
 ) -> Batch:
     """Augment each image by its position in the global batch."""
     keys = jax.vmap(lambda at: jax.random.split(jax.random.fold_in(key, at), 3))(positions)
     change = functools.partial(augment, augmentation=augmentation, shape=shape)
-    images = jax.vmap(change)(pixels, aspects, keys[:, 0])
+    images = jax.vmap(change)(pixels, aspects, keys[:, 0], mirrored=mirrored)
     if not augmentation.cutmix:
         return Batch(images, labels, keys[:, 1])
     # Neighbours swap patches, since they share a device however many devices there are.
@@ -86,7 +98,7 @@ def stored_shape(split: Split, augmentation: Augmentation) -> Shape:
 
 def keep_on_device(
     split: Split, augmentation: Augmentation, stored: Shape
-) -> tuple[PyTree, Callable[[PyTree, Array, Array, PRNGKeyArray], Batch]]:
+) -> tuple[PyTree, Callable[..., Batch]]:
     """Arrays for the device, and a function of them, indices, positions and a key to a batch."""
     if augmentation.resized_crop:
         images, aspects = decode_all(split.pictures, View(stored))
@@ -94,10 +106,16 @@ def keep_on_device(
         images, aspects = split.images[:], None
     shape = split.images.shape[1:]
 
-    def select(resident: PyTree, indices: Array, positions: Array, key: PRNGKeyArray) -> Batch:
+    def select(
+        resident: PyTree,
+        indices: Array,
+        positions: Array,
+        key: PRNGKeyArray,
+        mirrored: Array | None = None,
+    ) -> Batch:
         rows, aspects, labels = jax.tree.map(lambda array: array[indices], resident)
         pixels = rows.reshape(-1, *stored)
-        return make_batch(pixels, aspects, labels, positions, key, augmentation, shape)
+        return make_batch(pixels, aspects, labels, positions, key, augmentation, shape, mirrored)
 
     # As rows, images are gathered whole, and a TPU does not pad their short last axis.
     return (images.reshape(-1, math.prod(stored)), aspects, split.labels), select

@@ -4,10 +4,10 @@ import functools
 
 import jax
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Bool, Int
 
 # Separate streams of random numbers under one seed.
-EPOCHS, TEST, VALIDATION, STATISTICS, CROPS = range(5)
+EPOCHS, TEST, VALIDATION, STATISTICS, CROPS, FLIPS = range(6)
 
 
 def generator(seed: int, stream: int, index: int = 0) -> np.random.RandomState:
@@ -32,6 +32,16 @@ def examples_at(places: Int[np.ndarray, " n"], count: int, seed: int) -> Int[np.
     for epoch in np.unique(epochs).tolist():
         indices[epochs == epoch] = _permutation(count, seed, epoch)[offsets[epochs == epoch]]
     return indices
+
+
+@functools.lru_cache(maxsize=1)
+def _first_flips(count: int, seed: int) -> Bool[np.ndarray, " count"]:
+    return generator(seed, FLIPS).random_sample(count) < 0.5
+
+
+def flips_at(places: Int[np.ndarray, " n"], count: int, seed: int) -> Bool[np.ndarray, " n"]:
+    """Which examples at `places` to mirror, so that each is mirrored in every other epoch."""
+    return _first_flips(count, seed)[examples_at(places, count, seed)] ^ (places // count % 2 == 1)
 
 
 def host_positions(batch_size: int) -> Int[np.ndarray, " share"]:

@@ -1,6 +1,7 @@
 """Batches decoded by Grain's worker processes, for data too large to keep on a device."""
 
 import contextlib
+import itertools
 import math
 import multiprocessing
 import os
@@ -46,15 +47,20 @@ def streamed_feed(
 
     def inputs(first_step: int) -> Generator[PyTree, None, None]:
         with contextlib.closing(_start(reader, first_step, workers, math.prod(shape))) as stream:
-            while True:
+            for step in itertools.count(first_step):
                 decoded = (next(stream) for _ in pieces)
                 pixels, indices = map(np.concatenate, zip(*decoded, strict=True))
-                yield pixels, split.labels[indices], positions
+                mirrored = None
+                if augmentation.alternate_flips:
+                    places = order.stream_places(step, batch_size, positions)
+                    mirrored = order.flips_at(places, len(split.labels), seed)
+                yield pixels, split.labels[indices], positions, mirrored
 
     def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
-        rows, labels, positions = inputs
+        rows, labels, positions, mirrored = inputs
         rest = replace(augmentation, resized_crop=False)
-        return make_batch(rows.reshape(-1, *shape), None, labels, positions, key, rest, shape)
+        pixels = rows.reshape(-1, *shape)
+        return make_batch(pixels, None, labels, positions, key, rest, shape, mirrored)
 
     return Feed((), inputs, batch)
 

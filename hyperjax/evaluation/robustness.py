@@ -123,6 +123,12 @@ class Targets:
         return classes == likeliest[:, restart - 1, None]
 
 
+def attacked_per_device(height: int, width: int) -> int:
+    """In one batch. A CPU gains little from more, and pays for padding as the pool drains."""
+    most = 256 if parallel.on_accelerator() else 64
+    return int(np.clip(BATCH_PIXELS // (height * width), 1, most))
+
+
 class Attacker:
     """Runs attacks on one model on every device."""
 
@@ -141,11 +147,9 @@ class Attacker:
         self._batch_size = batch_size
 
     def _batch_size_for(self, images: np.ndarray) -> int:
-        # A CPU gains little from a large batch, and pays for its padding as the pool drains.
-        most = 256 if parallel.on_accelerator() else 32
-        per_device = np.clip(BATCH_PIXELS // (images.shape[1] * images.shape[2]), 1, most)
+        per_device = attacked_per_device(*images.shape[1:3])
         pool = len(images) * len(self._epsilons)
-        return self._batch_size or min(int(per_device) * jax.device_count(), pool)
+        return self._batch_size or min(per_device * jax.device_count(), pool)
 
     def aim(
         self, images: np.ndarray, labels: np.ndarray, indices: np.ndarray | None = None

@@ -12,11 +12,11 @@ from jax.typing import DTypeLike
 from ml_collections import ConfigDict
 
 from hyperjax import data, models, parallel
-from hyperjax.optim import riemannian_adam, riemannian_sgd
+from hyperjax.optim import muon, riemannian_adam, riemannian_sgd
 from hyperjax.training import losses, optimizers
 from hyperjax.training.step import Loss
 
-BACKBONES = re.compile(r"lenet|conv4|resnet(18|34|50)|wrn-\d+-[1-9]\d*")
+BACKBONES = re.compile(r"lenet|conv4|speednet|resnet(18|34|50)|wrn-\d+-[1-9]\d*")
 
 # The paper's baseline projects embeddings to this share of the ball's radius.
 _BASELINE_RADIUS = 1 - 1e-3
@@ -59,6 +59,12 @@ def images_per_step(config: ConfigDict) -> int:
 def total_steps(config: ConfigDict, training_images: int) -> int:
     images = config.train.epochs * training_images
     return config.train.steps or math.ceil(images / images_per_step(config))
+
+
+def image_scales(config: ConfigDict, steps: int) -> dict[int, float]:
+    """The share of their full side that training images have, by the step at which it begins."""
+    firsts = [0, *(round(until * steps) for until, _ in config.train.growth)]
+    return dict(zip(firsts, [*(scale for _, scale in config.train.growth), 1.0], strict=True))
 
 
 def network(
@@ -124,11 +130,21 @@ def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:
 def optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformation:
     train = config.train
     sgd = functools.partial(riemannian_sgd, momentum=train.momentum, nesterov=train.nesterov)
-    kind = sgd if train.optimizer == "sgd" else riemannian_adam
-    scale = 0.0 if config.model.freeze_backbone else train.backbone_rate_scale
-    return optimizers.with_backbone_rate(
-        functools.partial(kind, weight_decay=train.weight_decay), rate, scale
-    )
+    kind = riemannian_adam if train.optimizer == "adam" else sgd
+
+    def at(scale: float, decays: bool = True) -> optax.GradientTransformation:
+        return kind(optimizers.scaled(rate, scale), weight_decay=train.weight_decay * decays)
+
+    # The groups name the optimiser's state in a checkpoint, so each is there only if it differs.
+    groups = {"rest": at(1.0), "backbone": at(train.backbone_rate_scale, train.decay_backbone)}
+    if train.ball_rate_scale != 1:
+        groups["ball"] = at(train.ball_rate_scale)
+    if config.model.freeze_backbone:
+        groups["backbone"] = optax.set_to_zero()
+    elif train.optimizer == "muon":
+        scale = train.muon_learning_rate / train.learning_rate
+        groups["filters"] = muon(optimizers.scaled(rate, scale), train.muon_momentum)
+    return optimizers.by_group(groups)
 
 
 def _training_episode(config: ConfigDict) -> dict[str, Any]:
@@ -140,6 +156,8 @@ def _training_episode(config: ConfigDict) -> dict[str, Any]:
 def _backbone(model: ConfigDict, dtype: DTypeLike) -> nn.Module:
     if model.backbone == "lenet":
         return models.LeNet(model.feature_dim or 64, dtype)
+    if model.backbone == "speednet":
+        return models.SpeedNet(model.width, dtype)
     if model.backbone == "conv4":
         return models.Conv4(model.feature_dim or model.width, model.width, dtype)
     numbers = [int(number) for number in re.findall(r"\d+", model.backbone)]

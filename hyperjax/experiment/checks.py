@@ -20,6 +20,14 @@ def _one_of(*choices: str) -> Rule:
     return choices.__contains__, "one of " + ", ".join(choices)
 
 
+def _is_growth(stages: tuple) -> bool:
+    try:
+        ends = [0, *(until for until, scale in stages), 1]
+        return ends == sorted(set(ends)) and all(0 < scale <= 1 for _, scale in stages)
+    except (TypeError, ValueError):
+        return False
+
+
 _POSITIVE: Rule = (lambda x: 0 < x < math.inf, "above 0")
 _NOT_NEGATIVE: Rule = (lambda x: 0 <= x < math.inf, "0 or more")
 _BELOW_ONE: Rule = (lambda x: 0 <= x < 1, "at least 0 and below 1")
@@ -39,7 +47,7 @@ _RULES: dict[str, Rule] = {
     "augment.cutmix": (lambda x: 0 <= x <= 1, "from 0 to 1"),
     "model.backbone": (
         BACKBONES.fullmatch,
-        "lenet, conv4, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH, such as wrn-40-2",
+        "lenet, conv4, speednet, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH, such as wrn-40-2",
     ),
     "model.stem": _one_of("small", "imagenet"),
     "model.dropout": _BELOW_ONE,
@@ -47,10 +55,16 @@ _RULES: dict[str, Rule] = {
     "model.head": _one_of(*HEADS),
     "model.curvature": _NOT_NEGATIVE,
     "model.curvature_mode": _one_of("fixed", "learned", "estimated"),
-    "train.optimizer": _one_of("sgd", "adam"),
+    "train.optimizer": _one_of("sgd", "adam", "muon"),
+    "train.growth": (
+        _is_growth,
+        "pairs such as ((0.15, 0.625), (0.5, 0.75)): a rising share of the run, below 1, and a "
+        "share of the image's side",
+    ),
+    "train.muon_momentum": _BELOW_ONE,
     "train.momentum": _BELOW_ONE,
     "train.weight_decay": _NOT_NEGATIVE,
-    "train.schedule": _one_of("cosine", "constant", "step"),
+    "train.schedule": _one_of("cosine", "linear", "constant", "step"),
     "train.warmup": _BELOW_ONE,
     "train.decay_every": _UP_TO_ONE,
     "train.label_smoothing": _BELOW_ONE,
@@ -86,7 +100,12 @@ def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
         "data.validation_fraction": not fewshot,
         "model.dropout": backbone.startswith("wrn"),
         "model.stem": backbone.startswith("resnet"),
-        "model.width": backbone.startswith(("resnet", "conv4")),
+        "model.width": backbone.startswith(("resnet", "conv4", "speednet")),
+        "augment.alternate_flips": config.augment.flip,
+        "augment.reflect": config.augment.pad,
+        "train.ball_rate_scale": config.model.head == "poincare" and not fewshot,
+        "train.muon_learning_rate": config.train.optimizer == "muon",
+        "train.muon_momentum": config.train.optimizer == "muon",
     }
     for key in keys:
         if not used.get(key, fewshot or not key.startswith("fewshot.")):
@@ -104,6 +123,10 @@ def _check_combinations(config: ConfigDict) -> None:
         raise UserError("a few-shot model.head is poincare, or linear for Euclidean prototypes")
     if fewshot and config.augment.cutmix:
         raise UserError("augment.cutmix mixes labels, which a few-shot episode cannot use")
+    if fewshot and config.augment.alternate_flips:
+        raise UserError("augment.alternate_flips needs epochs, which few-shot training lacks")
+    if config.train.growth and model.backbone == "lenet":
+        raise UserError("train.growth needs a backbone that takes any size, which lenet does not")
     if model.sphere and model.clip_radius is None:
         raise UserError("model.sphere needs a radius: set model.clip_radius")
     if model.curvature_mode == "learned" and model.curvature == 0:

@@ -28,14 +28,14 @@ def fit(
     record: Record,
     dataset: data.Dataset,
     feed: data.Feed,
-    pretrained: Variables | None,
+    backbone: Variables | None,
     received_signal: Callable[[], int],
 ) -> tuple[Run, int | None]:
     """Train to the last step. It returns the run to test, and the step that it resumed from."""
     config, train = record.config, record.config.train
     total = build.total_steps(config, len(dataset.train.labels))
     rate = build.learning_rate(config, total)
-    step_function, fresh = start.step_and_state(record, feed, rate, pretrained)
+    stages, fresh = start.stages_and_state(record, feed, total, backbone)
     directory = workdir / "checkpoints"
     resumed_from, state, best_accuracy, weights = _restore(directory, fresh)
     first = resumed_from or 0
@@ -51,7 +51,7 @@ def fit(
         if parallel.is_leader():
             writer = stack.enter_context(contextlib.closing(checkpoints.Writer(directory, first)))
         pauses = run_steps(
-            step_function,
+            stages,
             state,
             feed.resident,
             stack.enter_context(contextlib.closing(feed.inputs(first))),

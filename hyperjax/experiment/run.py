@@ -107,10 +107,15 @@ def bound_method(network: Network, method: str, variables: Variables) -> Partial
 
 def apply_to_pixels(forward: Partial, images: Any, description: str | None = None) -> Any:
     """Apply a function of float images to uint8 ones, in batches, on every device."""
-    pixels_per_device = 2**22 if parallel.on_accelerator() else 2**17
-    per_device = max(pixels_per_device // (images.shape[1] * images.shape[2]), 8)
+    batch_size = images_per_device(*images.shape[1:3]) * jax.device_count()
     function = parallel.compile_with(Partial(_on_pixels, forward))
-    return parallel.map_batches(function, images, per_device * jax.device_count(), description)
+    return parallel.map_batches(function, images, batch_size, description)
+
+
+def images_per_device(height: int, width: int) -> int:
+    """In a batch of evaluation."""
+    pixels = 2**22 if parallel.on_accelerator() else 2**17
+    return max(pixels // (height * width), 8)
 
 
 def _on_pixels(forward: Callable, pixels: jax.Array) -> Any:

@@ -1,13 +1,14 @@
 """What a run starts from: its data, its step, its initial weights and its curvature."""
 
 import dataclasses
+import math
 
 import jax
 import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from hyperjax import data
+from hyperjax import data, models
 from hyperjax.errors import UserError
 from hyperjax.experiment import build
 from hyperjax.experiment.fewshot import check_episodes
@@ -18,10 +19,11 @@ from hyperjax.models import pretrained as pretrained_weights
 from hyperjax.training.step import State, Step, Variables, initial_state, make_step
 
 _IMAGES_FOR_DELTA = 5000
+_PIXELS_FOR_WHITENING = 2**21
 
 
 def read_inputs(config: ConfigDict) -> tuple[data.Dataset, Record, Variables | None]:
-    """The data, the record of a new run on it, and the pretrained backbone if there is one."""
+    """The data, the record of a new run on it, and any backbone variables that are not random."""
     dataset = build.dataset(config)
     if config.train.keep_best and dataset.validation is None:
         raise UserError("train.keep_best needs validation data: set data.validation_fraction")
@@ -39,19 +41,32 @@ def read_inputs(config: ConfigDict) -> tuple[data.Dataset, Record, Variables | N
         preprocessing = dataclasses.replace(
             preprocessing, mean=pretrained_weights.MEAN, std=pretrained_weights.STD
         )
+    if config.model.backbone == "speednet":
+        backbone = {"whitening": {"kernel": _whitening_kernel(dataset, config.seed)}}
     names, c = dataset.train.class_names, config.model.curvature
     return dataset, Record(config, names, preprocessing, c, fingerprints), backbone
 
 
-def step_and_state(
-    record: Record, feed: data.Feed, rate: optax.Schedule, backbone: Variables | None = None
-) -> tuple[Step, State]:
-    """The training step, and the state before the first one."""
+def _whitening_kernel(dataset: data.Dataset, seed: int) -> np.ndarray:
+    preprocessing, split = dataset.preprocessing, dataset.train
+    count = math.ceil(_PIXELS_FOR_WHITENING / math.prod(preprocessing.shape[:2]))
+    images = split.images[np.random.default_rng(seed).permutation(len(split.labels))[:count]]
+    normalised = (images / 255 - preprocessing.mean) / preprocessing.std
+    return models.whitening_kernel(normalised.astype(np.float32))
+
+
+def stages_and_state(
+    record: Record, feed: data.Feed, steps: int, backbone: Variables | None = None
+) -> tuple[dict[int, Step], State]:
+    """The training step for each size of image, by its first step, and the state to start from."""
     config = record.config
-    optimizer = build.optimizer(config, rate)
+    optimizer = build.optimizer(config, build.learning_rate(config, steps))
     loss = build.loss(config, network_of(record, build.training_dtype(config)))
-    step = make_step(feed.batch, loss, optimizer, config.train.average_decay)
-    return step, _first_state(record, optimizer, backbone)
+    stages = {
+        first: make_step(feed.scaled(scale).batch, loss, optimizer, config.train.average_decay)
+        for first, scale in build.image_scales(config, steps).items()
+    }
+    return stages, _first_state(record, optimizer, backbone)
 
 
 def _first_state(

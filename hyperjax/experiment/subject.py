@@ -98,11 +98,10 @@ class Subject:
     def identity(self) -> dict[str, Any]:
         """What every result depends on."""
         run = self.run
-        keys = sorted(run.record.lasting_identity().items())
         weights = map(np.asarray, jax.tree.leaves(run.variables))
         return {
             "step": run.step,
-            "weights": digest(keys, run.class_names, *weights),
+            "weights": digest(run.record.digest(), run.class_names, *weights),
             "data": self.dataset.fingerprint,
         }
 

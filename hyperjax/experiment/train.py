@@ -29,7 +29,7 @@ def train_and_evaluate(
     saves, and raises `Stopped`.
     """
     parallel.together(lambda: check_config(config))
-    dataset, record, pretrained = parallel.together(lambda: start.read_inputs(config))
+    dataset, record, backbone = parallel.together(lambda: start.read_inputs(config))
     workdirs.check_hosts_agree(record)
     feed = parallel.together(lambda: build.feed(config, dataset.train))
     workdir = files.absolute(workdir or workdirs.default_path(stem, record))
@@ -41,8 +41,8 @@ def train_and_evaluate(
         if earlier is not None:  # the same labels, which may since have been named
             record = dataclasses.replace(earlier, config=config, class_names=record.class_names)
         elif config.model.curvature_mode == "estimated":
-            record = start.with_estimated_curvature(record, dataset.train, pretrained)
-        run, resumed_from = fit(workdir, record, dataset, feed, pretrained, received_signal)
+            record = start.with_estimated_curvature(record, dataset.train, backbone)
+        run, resumed_from = fit(workdir, record, dataset, feed, backbone, received_signal)
         results = final_scores(run, dataset) | {"steps": run.step, "resumed_from": resumed_from}
         parallel.on_leader(lambda: files.write_json(workdir / "results.json", results))
         if signal := max(parallel.from_every_host(received_signal())):  # a sweep must not go on

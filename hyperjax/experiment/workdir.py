@@ -20,7 +20,6 @@ from hyperjax.data import Preprocessing
 from hyperjax.errors import UserError
 
 FORMAT_VERSION = 1
-_KEYS_NEWER_THAN_THE_FORMAT = ("augment.cutmix", "train.test")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,19 +36,18 @@ class Record:
         contents = {f"{name} (contents)": value for name, value in self.fingerprints.items()}
         return experiment_keys(self.config) | contents
 
-    def lasting_identity(self) -> dict[str, Any]:
-        """Without new keys at their defaults, so that an upgrade leaves saved results valid."""
-        defaults = experiment_keys(default_config())
-        unused = {(key, defaults[key]) for key in _KEYS_NEWER_THAN_THE_FORMAT}
-        return dict(self.identity().items() - unused)
+    def digest(self) -> str:
+        """A hash of the identity that stays the same from release to release.
+
+        It leaves out the keys that have the default which they were introduced with.
+        """
+        first = experiment_keys(default_config()) | {"model.riemannian_gradient": True}
+        chosen = {k: v for k, v in self.identity().items() if k not in first or v != first[k]}
+        return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
 
 
 def default_path(stem: str, record: Record) -> epath.Path:
-    """`STEM-HASH`. Keys at their defaults stay out of the hash, so new ones leave it alone."""
-    defaults = experiment_keys(default_config())
-    chosen = {k: v for k, v in record.identity().items() if k not in defaults or v != defaults[k]}
-    digest = hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
-    return epath.Path(f"{stem}-{digest[:8]}")
+    return epath.Path(f"{stem}-{record.digest()[:8]}")
 
 
 def read_record(workdir: epath.Path) -> Record:

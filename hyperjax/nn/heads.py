@@ -54,7 +54,8 @@ class PoincareMLR(_Head):
 
     @nn.nowrap
     def _points(self, key: PRNGKeyArray, shape: tuple[int, int]) -> OnBall:
-        tangent = _uniform(key, shape) / math.sqrt(max(1.0, self.c))
+        # Near the origin: a point further out starts its class with a random bias to unlearn.
+        tangent = 0.1 * _uniform(key, shape) / math.sqrt(max(1.0, self.c))
         return OnBall(poincare.expmap0(tangent, self.c), self.c)
 
 

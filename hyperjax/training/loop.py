@@ -3,7 +3,7 @@
 import collections
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -12,7 +12,6 @@ from jaxtyping import PyTree
 
 from hyperjax import parallel
 from hyperjax.errors import UserError
-from hyperjax.training.packing import pack, unpack
 from hyperjax.training.step import State, Step, make_dispatch
 
 # The host reads results this many dispatches late, so the devices never wait for it.
@@ -38,7 +37,7 @@ class Pause(NamedTuple):
 
 
 def run_steps(
-    step_function: Step,
+    stages: Mapping[int, Step],
     state: State,
     resident: PyTree,
     inputs: Iterator[PyTree],
@@ -48,10 +47,15 @@ def run_steps(
     on_metrics: Callable[[int, dict[str, float]], None],
     received_signal: Callable[[], int],
 ) -> Iterator[Pause]:
-    """Train from `state.step` to the last of `pauses`, yielding at each and after a signal."""
-    dispatch = parallel.per_device(make_dispatch(step_function), donate=(0,))
+    """Train from `state.step` to the last of `pauses`, yielding at each and after a signal.
+
+    `stages` has the step function to use from step 0, and any others by their first step.
+    """
+    dispatches = {
+        first: parallel.per_device(make_dispatch(function), donate=(0,))
+        for first, function in stages.items()
+    }
     step = int(state.step)
-    state = pack(state, like=state.variables["params"]["backbone"])
     state, resident = parallel.replicate((state, resident))
     in_flight: collections.deque = collections.deque()
 
@@ -69,11 +73,13 @@ def run_steps(
 
     for pause in pauses:
         while step < pause:
-            count = min(steps_per_dispatch, pause - step)
+            dispatch = dispatches[max(first for first in stages if first <= step)]
+            last = min([pause, *(first for first in stages if first > step)])
+            count = min(steps_per_dispatch, last - step)
             rows = [parallel.shard(row) for row in itertools.islice(inputs, count)]
             rows += rows[-1:] * (steps_per_dispatch - count)
             stacked = jax.tree.map(lambda *row: np.stack(row, axis=1), *rows)
-            limits = parallel.replicate((np.int32(pause), np.int32(received_signal())))
+            limits = parallel.replicate((np.int32(last), np.int32(received_signal())))
             state, *results = dispatch(state, resident, parallel.put(stacked), *limits)
             in_flight.append((range(step + 1, step + count + 1), results))
             step += count
@@ -83,4 +89,4 @@ def run_steps(
                 on_host = parallel.unreplicate(state)
                 if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
                     raise Diverged(f"the weights are not finite after step {step}")
-                yield Pause(step, unpack(on_host), signal)
+                yield Pause(step, on_host, signal)

@@ -1,8 +1,12 @@
-"""Learning-rate schedules, and a rate of its own for the backbone."""
+"""Learning-rate schedules, and an optimiser of its own for each kind of parameter."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
+import jax
 import optax
+from jaxtyping import PyTree
+
+from hyperjax.optim import OnBall
 
 
 def schedule(
@@ -12,6 +16,10 @@ def schedule(
     warmup_steps = min(round(warmup * steps), steps - 1)
     if kind == "cosine":
         return optax.warmup_cosine_decay_schedule(0.0, peak, warmup_steps, steps)
+    if kind == "linear":
+        up = optax.linear_schedule(0.0, peak, warmup_steps)
+        down = optax.linear_schedule(peak, 0.0, steps - warmup_steps)
+        return optax.join_schedules([up, down], [warmup_steps])
     factor = decay_factor if kind == "step" else 1.0
     decay = optax.exponential_decay(
         peak, max(round(decay_every * steps), 1), factor, staircase=True
@@ -20,14 +28,28 @@ def schedule(
     return lambda step: rise(step) * decay(step)
 
 
-def with_backbone_rate(
-    optimizer: Callable[[optax.Schedule], optax.GradientTransformation],
-    rate: optax.Schedule,
-    scale: float,
+def scaled(rate: optax.Schedule, factor: float) -> optax.Schedule:
+    return lambda step: factor * rate(step)
+
+
+def by_group(
+    optimizers: Mapping[str, optax.GradientTransformation],
 ) -> optax.GradientTransformation:
-    """`optimizer` at `scale` times the rate on the backbone. At 0, not even decay touches it."""
-    backbone = optimizer(lambda step: scale * rate(step)) if scale else optax.set_to_zero()
+    """Give each parameter to the optimiser of the narrowest group that it is in.
+
+    "backbone" and "rest" are required. "filters" takes the backbone's convolution kernels from
+    the first, and "ball" takes the points on the ball from the second.
+    """
+
+    def group(path: tuple, node: PyTree) -> str:
+        if path[0].key == "backbone":
+            is_filter = getattr(node, "ndim", 0) == 4
+            return "filters" if is_filter and "filters" in optimizers else "backbone"
+        return "ball" if isinstance(node, OnBall) and "ball" in optimizers else "rest"
+
     return optax.partition(
-        {"backbone": backbone, "rest": optimizer(rate)},
-        lambda params: {name: "backbone" if name == "backbone" else "rest" for name in params},
+        dict(optimizers),
+        lambda params: jax.tree.map_with_path(
+            group, params, is_leaf=lambda node: isinstance(node, OnBall)
+        ),
     )

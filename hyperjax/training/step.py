@@ -9,7 +9,6 @@ import optax
 from jaxtyping import Array, PyTree
 
 from hyperjax.parallel import AXIS
-from hyperjax.training.packing import unpack
 
 Metrics = dict[str, Array]
 Variables = dict[str, Any]
@@ -57,7 +56,7 @@ def make_step(
         batch = draw_batch(resident, inputs, key)
         params = state.variables["params"]
         (value, (updated, metrics)), gradients = jax.value_and_grad(
-            lambda params: loss({**state.variables, "params": unpack(params)}, batch), has_aux=True
+            lambda params: loss({**state.variables, "params": params}, batch), has_aux=True
         )(params)
         gradients, metrics = jax.lax.pmean((gradients, {"loss": value, **metrics}), AXIS)
         metrics["gradient_norm"] = optax.tree.norm(gradients["backbone"])

@@ -18,13 +18,14 @@ def augmented(count, pixels=PIXELS, **options):
     return np.asarray(jax.jit(lambda: jax.vmap(one)(jax.random.split(jax.random.key(0), count)))())
 
 
-def test_flip_and_pad_give_every_padded_crop_and_nothing_else():
-    padded = np.pad(PIXELS, ((2, 2), (2, 2), (0, 0)))
+@pytest.mark.parametrize("mode", ["constant", "reflect"])
+def test_flip_and_pad_give_every_padded_crop_and_nothing_else(mode):
+    padded = np.pad(PIXELS, ((2, 2), (2, 2), (0, 0)), mode)
     crops = {
         padded[top : top + 10, left : left + 12][:, ::direction].tobytes()
         for top, left, direction in itertools.product(range(5), range(5), (1, -1))
     }
-    images = augmented(600, flip=True, pad=2) * 255
+    images = augmented(600, flip=True, pad=2, reflect=mode == "reflect") * 255
     np.testing.assert_allclose(images, np.rint(images), atol=1e-4)
     assert {image.tobytes() for image in np.rint(images).astype(np.uint8)} == crops
 

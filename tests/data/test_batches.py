@@ -82,6 +82,30 @@ def test_cutmix_labels_each_patch_by_its_area(streamed, run_step, too_large_for_
     assert shares.mean() == pytest.approx(0.75 * (1 / 2 - 1 / 5 + 1 / 48), abs=0.02)
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_alternate_flips_mirror_each_image_in_every_other_epoch(streamed, too_large_for_a_device):
+    if streamed:
+        too_large_for_a_device()
+    split = numbered(30)
+    feed = batch_feed(split, Augmentation(flip=True, alternate_flips=True), batch_size=20, seed=0)
+    batch = jax.jit(feed.batch)(feed.resident, take(feed, 3, 6), jax.random.key(0))
+    pixels, originals = np.rint(batch.images * 255), split.images[batch.labels]
+    mirrored = (pixels == originals[:, :, ::-1]).all((1, 2, 3))
+    assert (mirrored != (pixels == originals).all((1, 2, 3))).all()
+    by_image = mirrored[np.argsort(batch.labels, kind="stable")].reshape(30, 4)
+    assert (by_image[:, 1:] != by_image[:, :-1]).all()
+    assert 8 < by_image[:, 0].sum() < 22
+
+
+def test_a_scaled_feed_shrinks_images_as_pillow_does():
+    split = numbered(4)
+    feed = batch_feed(split, Augmentation(), batch_size=4, seed=0).scaled(0.7)
+    batch = jax.jit(feed.batch)(feed.resident, take(feed, 0, 1), jax.random.key(0))
+    plane = Image.fromarray(np.float32(split.images[batch.labels[0], ..., 0] / 255))
+    expected = plane.resize((4, 4), Image.Resampling.BILINEAR)
+    np.testing.assert_allclose(batch.images[0, ..., 0], expected, atol=1e-5)
+
+
 def test_cutmix_refuses_an_image_without_a_partner():
     with pytest.raises(UserError, match="multiple of 8, not 12"):
         batch_feed(numbered(3), Augmentation(cutmix=1), batch_size=12, seed=0)

@@ -9,22 +9,30 @@ import pytest
 from hyperjax import parallel
 from hyperjax.config import default_config, override
 from hyperjax.experiment import build, start
-from hyperjax.training.packing import pack
 from hyperjax.training.step import make_dispatch
 
+SHORT_RECIPE = {
+    "model.backbone": "speednet",
+    "model.width": 2,
+    "train.optimizer": "muon",
+    "train.growth": ((0.5, 0.75),),
+}
 
-@pytest.mark.parametrize("task", ["classification", "fewshot"])
-def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings, task):
+
+@pytest.mark.parametrize(
+    ("task", "recipe"), [("classification", {}), ("classification", SHORT_RECIPE), ("fewshot", {})]
+)
+def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings, task, recipe):
     augment = {"augment.resized_crop": True, "augment.jitter": 0.4, "augment.cutout": 2}
-    dataset, record, _ = start.read_inputs(override(default_config(), tiny_settings | augment))
-    config = record.config
+    config = override(default_config(), tiny_settings | augment | recipe)
+    dataset, record, backbone = start.read_inputs(config)
     config.task, config.fewshot.train_way, config.model.dtype = task, 3, "bfloat16"
     feed = build.feed(config, dataset.train)
-    step, state = start.step_and_state(record, feed, build.learning_rate(config, 100))
-    state = parallel.replicate((pack(state, state.variables["params"]["backbone"]), feed.resident))
+    stages, state = start.stages_and_state(record, feed, 100, backbone)
+    state = parallel.replicate((state, feed.resident))
     inputs = jax.tree.map(lambda x: np.stack([x] * 10, 1), parallel.shard(next(feed.inputs(0))))
 
-    dispatch = jax.jit(parallel.per_device(make_dispatch(step)))
+    dispatch = jax.jit(parallel.per_device(make_dispatch(stages[0])))
     exported = jax.export.export(dispatch, platforms=["tpu"])(
         *state, inputs, *np.zeros((2, 4), np.int32)
     )

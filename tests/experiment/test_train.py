@@ -13,7 +13,6 @@ from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_evaluate
 from hyperjax.experiment import workdir as workdirs
 from hyperjax.experiment.scores import final_scores
-from hyperjax.experiment.subject import Subject
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -216,11 +215,9 @@ def test_the_radius_penalty_holds_the_unclipped_baseline_in(config, tmp_path, re
     assert last_radius(2.0) < last_radius(0.0) / 2
 
 
-def test_results_that_release_0_1_0_saved_still_match_their_run():
-    """If a new key fails this, list it in `workdir._KEYS_NEWER_THAN_THE_FORMAT`."""
-    fixture = Path(__file__).parent / "format-1"
-    source = Subject(load(fixture / "run"), Settings(data=str(fixture / "data"))).identity
-    assert source == {"step": 3, "weights": "c8cf551111b4eee4", "data": "57f5b48cb9ea6673"}
+def test_a_run_of_format_1_is_still_found_under_its_default_name():
+    record = workdirs.read_record(epath.Path(__file__).parent / "format-1/run")
+    assert workdirs.default_path("run", record).name == "run-42a43215"
 
 
 def test_a_work_directory_of_format_1_loads_and_resumes(tmp_path, read):

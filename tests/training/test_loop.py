@@ -12,16 +12,24 @@ from hyperjax.training.loop import Diverged, run_steps
 from hyperjax.training.step import initial_state, make_step
 
 
-def descend(targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0, decay=0.0):
-    """SGD on (w - target)² / 2 at rate 1/2, with the targets spread over the devices."""
+def descend(
+    targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0, decay=0.0, later=None
+):
+    """SGD on (w - target)² / 2 at rate 1/2, with the targets spread over the devices.
+
+    From the step `later` on, the targets are doubled.
+    """
 
     def loss(variables, batch):
         return jnp.mean((variables["params"]["backbone"]["w"] - batch) ** 2) / 2, ({}, {})
 
     optimizer, logged = optax.sgd(0.5), {}
     variables = {"params": {"backbone": {"w": jnp.zeros(1)}}}
+    stages = {0: make_step(lambda resident, inputs, key: inputs, loss, optimizer, decay)}
+    if later:
+        stages[later] = make_step(lambda resident, inputs, key: 2 * inputs, loss, optimizer, decay)
     pauses = run_steps(
-        make_step(lambda resident, inputs, key: inputs, loss, optimizer, decay),
+        stages,
         initial_state(jax.random.key(0), variables, optimizer, averaged=decay > 0),
         (),
         (np.float32([-1, 1, -2, 2]) + np.float32(target) for target in targets),
@@ -41,6 +49,14 @@ def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch
     assert reached == {4: expected[4], 11: expected[11]}
     norms = {step: metrics["gradient_norm"] for step, metrics in logged.items()}
     assert norms == {step: step - 1 - expected[step - 1] for step in range(1, 12)}
+
+
+@pytest.mark.parametrize("steps_per_dispatch", [1, 3])
+def test_a_stage_starts_at_its_step_even_within_a_dispatch(steps_per_dispatch):
+    (pause,) = descend(range(99), pauses=[8], steps_per_dispatch=steps_per_dispatch, later=4)[0]
+    targets = [0, 1, 2, 3, 8, 10, 12, 14]
+    *_, expected = itertools.accumulate(targets, lambda w, t: (w + t) / 2, initial=0)
+    assert pause.state.weights["params"]["backbone"]["w"] == expected
 
 
 def test_the_average_trails_the_weights():

@@ -1,8 +1,10 @@
+import jax
 import numpy as np
 import optax
 import pytest
 
-from hyperjax.training.optimizers import schedule, with_backbone_rate
+from hyperjax.optim import OnBall
+from hyperjax.training.optimizers import by_group, schedule
 
 
 @pytest.mark.parametrize(
@@ -10,6 +12,8 @@ from hyperjax.training.optimizers import schedule, with_backbone_rate
     [
         ("cosine", 0.0, {0: 1, 50: 0.5, 100: 0}),
         ("cosine", 0.2, {0: 0, 10: 0.5, 20: 1, 60: 0.5}),
+        ("linear", 0.0, {0: 1, 25: 0.75, 100: 0}),
+        ("linear", 0.2, {0: 0, 5: 0.25, 20: 1, 40: 0.75, 100: 0}),
         ("constant", 0.0, {0: 1, 99: 1}),
         ("step", 0.1, {5: 0.5, 29: 1, 30: 0.1, 60: 0.01, 99: 0.001}),
     ],
@@ -19,9 +23,15 @@ def test_schedules(kind, warmup, rates):
     np.testing.assert_allclose([rate(step) for step in rates], list(rates.values()), atol=1e-6)
 
 
-@pytest.mark.parametrize("scale", [0.0, 0.25])
-def test_the_backbone_has_its_own_rate(scale):
-    params = {"backbone": np.float32(1), "head": np.float32(1)}
-    optimizer = with_backbone_rate(optax.sgd, lambda step: 2.0, scale)
+@pytest.mark.parametrize(
+    ("narrower", "expected"), [({}, [1, 1, 2, 2]), ({"filters": 3, "ball": 4}, [1, 3, 2, 4])]
+)
+def test_each_parameter_goes_to_its_narrowest_group(narrower, expected):
+    params = {
+        "backbone": {"dense": np.ones((1, 1)), "kernel": np.ones((1, 1, 1, 1))},
+        "head": {"a": np.ones(1), "p": OnBall(np.ones(1), 0.1)},
+    }
+    factors = {"backbone": 1, "rest": 2} | narrower
+    optimizer = by_group({name: optax.scale(factor) for name, factor in factors.items()})
     updates, _ = optimizer.update(params, optimizer.init(params), params)
-    assert updates == {"backbone": -2 * scale, "head": -2}
+    assert [leaf.item() for leaf in jax.tree.leaves(updates)] == expected
