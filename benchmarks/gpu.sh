@@ -1,49 +1,61 @@
 #!/usr/bin/env bash
-# Every figure that needs a GPU, unattended:
+# Every figure that needs a GPU, most valuable first:
 #
-#   benchmarks/gpu.sh CIFAR100_FOLDER OUTLIERS[,OUTLIERS...] [OUTPUT]
+#   benchmarks/gpu.sh CIFAR100_FOLDER OUTPUT [PART ...]
 #
-# Each part writes OUTPUT/NAME.md. One that fails does not stop the rest, and running the script
-# again skips those that succeeded and resumes any training.
+# CIFAR100_FOLDER holds train.npz and test.npz, so no part needs a network, TFDS or Grain. Each part
+# is meant to take under five minutes on an H100, and writes OUTPUT/PART.md. One that fails does not
+# stop the rest, and running the script again skips those that succeeded.
+#
+# OUTLIERS names outliers as for eval.py --ood; without it they are noise. FLAGS is added to every
+# training command, for a trial at a small size.
 set -u
-folder=${1:?give the folder with train.npz and test.npz}
-data=--config.data.path=$(realpath "$folder")
-outliers=${2:?give outliers, as for eval.py --ood}
-output=${3:-runs/gpu}
-root=$(dirname "$0")/..
-mkdir -p "$output"
-status=0
+PARTS=(exactness fast-clipped fast-linear fast-unclipped paper-clipped steps best-clipped
+    paper-linear paper-unclipped robustness best-linear head pairwise delta startup)
 
-part() {
-    local report=$output/$1.md start=$SECONDS
-    shift
-    [ -e "$report" ] && return
-    if python "$@" >"$report.partial"; then
-        grep -q '^Stopped by' "$report.partial" && exit 1
-        printf '\n%s s for: python %s\n' $((SECONDS - start)) "$*" >>"$report.partial"
-        mv "$report.partial" "$report"
-    else
-        echo "Failed: python $*" >&2
-        status=1
-    fi
+folder=${1:?give the folder with train.npz and test.npz}
+output=${2:?give a folder for the results}
+shift 2
+root=$(dirname "$0")/..
+read -ra flags <<<"${FLAGS:-}"
+flags+=("--config.data.path=$folder")
+
+train() {
+    python "$root/train.py" --config="$1" --workdir="$output/$2" "${flags[@]}"
 }
 
-for name in exactness head pairwise delta; do
-    part "$name" "$root/benchmarks/$name.py"
+run() {
+    case $1 in
+    fast-*) # timed from its start, so it cannot resume
+        [ -e "$output/$1" ] && mv "$output/$1" "$(mktemp -d "$output/unfinished-XXXX")"
+        python "$root/benchmarks/recipe.py" "$output/$1" "cifar100_fast:${1#*-}" "${flags[@]}" ;;
+    paper-*) train "cifar100:${1#*-}" "$1" ;;
+    best-*) train "cifar100_best:${1#*-}" "$1" ;;
+    steps) python "$root/benchmarks/step.py" --torch ;;
+    robustness)
+        python "$root/eval.py" ${OUTLIERS:+"--ood=$OUTLIERS"} --output="$output/robustness" \
+            --workdir "$output"/fast-*/ ;;
+    startup) python "$root/benchmarks/startup.py" --config=cifar100 "${flags[@]}" ;;
+    *) python "$root/benchmarks/$1.py" ;;
+    esac
+}
+
+for part in "$@"; do
+    [[ " ${PARTS[*]} " == *" $part "* ]] || { echo "No part $part. There are: ${PARTS[*]}" >&2 && exit 1; }
 done
-part step "$root/benchmarks/step.py" --torch
-part startup "$root/benchmarks/startup.py" --config=cifar100 "$data"
-
-part table1 "$root/sweep.py" --config=cifar100 --variants=linear,unclipped,clipped "$data" \
-    --output="$output/table1"
-[ -e "$output/table1.md" ] && part robustness "$root/eval.py" --ood="$outliers" \
-    --output="$output/robustness" --workdir "$output"/table1/cifar100-*
-
-part tuning "$root/benchmarks/tune.py" "$folder" "$output/tuning"
-if [ -e "$output/tuning.md" ]; then
-    mapfile -t chosen <"$output/tuning/flags"
-    part best "$root/train.py" --config=cifar100_best "${chosen[@]}" "$data" --workdir="$output/best"
-    part best_linear "$root/train.py" --config=cifar100_best:linear "$data" \
-        --workdir="$output/best_linear"
-fi
+[ $# -gt 0 ] || set -- "${PARTS[@]}"
+mkdir -p "$output"
+status=0
+for part in "$@"; do
+    report=$output/$part.md start=$SECONDS
+    [ -e "$report" ] && continue
+    if run "$part" >"$report.partial"; then
+        grep -q '^Stopped by' "$report.partial" && exit 1
+        printf '\nThis part took %s s.\n' $((SECONDS - start)) >>"$report.partial"
+        mv "$report.partial" "$report"
+    else
+        echo "The part $part failed." >&2
+        status=1
+    fi
+done
 exit $status

@@ -16,7 +16,6 @@ from random_data import write_images
 from hyperjax import parallel
 from hyperjax.cli.settings import load_config
 from hyperjax.experiment import build, start
-from hyperjax.training.packing import pack
 
 H100 = """
 platform_name: "CUDA"  runtime_version { major: 13 }  dnn_version_info { major: 9 minor: 22 }
@@ -35,10 +34,10 @@ def compiled_step(name: str, size: int, classes: int) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         settings = write_images(folder, classes, size, classes) | {"model.dtype": "bfloat16"}
         config = load_config(name, settings)[1]
-        dataset, record, _ = start.read_inputs(config)
+        dataset, record, backbone = start.read_inputs(config)
         feed = build.feed(config, dataset.train)
-    step, state = start.step_and_state(record, feed, build.learning_rate(config, 1000))
-    state = pack(state, like=state.variables["params"]["backbone"])
+    stages, state = start.stages_and_state(record, feed, 1000, backbone)
+    step = stages[max(stages)]
 
     gpu = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")
     mesh = jax.sharding.Mesh(gpu.devices, (parallel.AXIS,))
@@ -67,7 +66,7 @@ def counts(program: Any) -> list[str]:
 def main() -> None:
     jax.config.update("jax_platforms", "cpu")
     print(f"Compiled for an H100 by jax {jax.__version__}, without autotuning.\n")
-    steps = ("cifar100", 32, 100), ("cifar100:linear", 32, 100), ("imagenet", 224, 1000)
+    steps = ("cifar100", 32, 100), ("cifar100_fast", 32, 100), ("imagenet", 224, 1000)
     timing.print_table(
         ["config", "kernels", "of which convolutions", "written", "temporary memory"],
         [[step[0], *counts(compiled_step(*step))] for step in steps],

@@ -10,33 +10,15 @@ import tempfile
 
 import numpy as np
 import timing
-from ml_collections import ConfigDict
 from random_data import write_images
+from workloads import training_loop
 
 from hyperjax import parallel
 from hyperjax.cli.settings import load_config
-from hyperjax.experiment import build, start
-from hyperjax.training.loop import run_steps
 
-ROUNDS = 1000
 LINEAR = "our linear head"
 EAGER = "PyTorch float32, eager, geoopt"
 COMPILED = "PyTorch bfloat16, torch.compile"
-
-
-def hyperjax_work(config: ConfigDict, steps: int) -> timing.Work:
-    dataset, record, _ = start.read_inputs(config)
-    feed = build.feed(config, dataset.train)
-    pauses = run_steps(
-        *start.step_and_state(record, feed, build.learning_rate(config, ROUNDS * steps)),
-        feed.resident,
-        feed.inputs(0),
-        pauses=list(range(steps, ROUNDS * steps, steps)),
-        steps_per_dispatch=build.steps_per_dispatch(config),
-        on_metrics=lambda step, metrics: None,
-        received_signal=lambda: 0,
-    )
-    return timing.Work(lambda: next(pauses))
 
 
 def compare(
@@ -49,10 +31,10 @@ def compare(
     with tempfile.TemporaryDirectory() as folder:
         settings = settings | write_images(folder, count, size, classes)
         config = load_config(name, settings)[1]
-        works = {"hyperjax": hyperjax_work(config, steps)}
+        works = {"hyperjax": training_loop(config, steps)}
         for rival in rivals:
             if rival == LINEAR:
-                works[rival] = hyperjax_work(load_config(f"{name}:linear", settings)[1], steps)
+                works[rival] = training_loop(load_config(f"{name}:linear", settings)[1], steps)
             else:
                 import torch_step
 

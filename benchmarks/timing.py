@@ -1,6 +1,7 @@
 """What the benchmarks share: fair timing, memory figures and the report."""
 
 import importlib.metadata
+import itertools
 import math
 import os
 import platform
@@ -93,8 +94,8 @@ def speedup_target(name: str, speedup: float, target: float) -> list[str]:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(row), "|")
+    for row in itertools.chain([header, ["---"] * len(header)], rows):
+        print("|", " | ".join(row), "|", flush=True)
     print(flush=True)
 
 

@@ -11,43 +11,11 @@ import torchvision
 from ml_collections import ConfigDict
 from torch import nn
 from torch.nn import functional
+from torch_models import backbone
 
 SGD = {"lr": 0.1, "momentum": 0.9, "nesterov": True, "weight_decay": 5e-4}
 
 Batches = Iterator[tuple[torch.Tensor, torch.Tensor]]
-
-
-class Block(nn.Module):
-    def __init__(self, before: int, after: int, stride: int, dropout: float) -> None:
-        super().__init__()
-        self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.ReLU())
-        self.residual = nn.Sequential(
-            nn.Conv2d(before, after, 3, stride, 1, bias=False),
-            nn.BatchNorm2d(after),
-            nn.ReLU(),
-            nn.Dropout(dropout),
-            nn.Conv2d(after, after, 3, 1, 1, bias=False),
-        )
-        self.shortcut = None if before == after else nn.Conv2d(before, after, 1, stride, bias=False)
-
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        y = self.activate(x)
-        return self.residual(y) + (x if self.shortcut is None else self.shortcut(y))
-
-
-def backbone(model: ConfigDict) -> tuple[nn.Module, int]:
-    if model.backbone == "resnet18":
-        resnet = torchvision.models.resnet18()
-        resnet.fc = nn.Identity()
-        return resnet, 512
-    depth, width = map(int, model.backbone.split("-")[1:])
-    layers, channels = [nn.Conv2d(3, 16, 3, 1, 1, bias=False)], 16
-    for stage, block in itertools.product(range(3), range((depth - 4) // 6)):
-        stride = 2 if stage > 0 and block == 0 else 1
-        layers.append(Block(channels, 16 * width * 2**stage, stride, model.dropout))
-        channels = 16 * width * 2**stage
-    pool = nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()
-    return nn.Sequential(*layers, *pool), channels
 
 
 class GeooptHead(nn.Module):
@@ -126,7 +94,7 @@ def training(
 
 
 def eager(config: ConfigDict, images: np.ndarray, labels: np.ndarray, steps: int) -> timing.Work:
-    body, dim = backbone(config.model)
+    body, dim = backbone(config.model, images.shape[1:])
     model = nn.Sequential(body, GeooptHead(dim, int(labels.max()) + 1)).to(timing.torch_device())
     optimizer = geoopt.optim.RiemannianSGD(model.parameters(), **SGD)
     return training(model, optimizer, loader_batches(config, images, labels), steps, half=False)
@@ -134,7 +102,7 @@ def eager(config: ConfigDict, images: np.ndarray, labels: np.ndarray, steps: int
 
 def compiled(config: ConfigDict, images: np.ndarray, labels: np.ndarray, steps: int) -> timing.Work:
     """With CUDA graphs, and a linear head, which can only favour it."""
-    body, dim = backbone(config.model)
+    body, dim = backbone(config.model, images.shape[1:])
     model = nn.Sequential(body, nn.Linear(dim, int(labels.max()) + 1))
     model = model.to(timing.torch_device(), memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), fused=True, **SGD)

@@ -1,0 +1,74 @@
+"""One whole run, and where its time goes: python benchmarks/recipe.py WORKDIR CONFIG [TRAIN_FLAGS]
+
+It runs `train.py` in a new WORKDIR with nothing cached, for the accuracy, the time and the peak
+memory. Then it times the steps alone at each size of image, and counts their arithmetic.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import timing
+from ml_collections import ConfigDict
+from workloads import training_loop
+
+from hyperjax import parallel
+from hyperjax.cli.launch import use_huge_pages
+from hyperjax.config import override
+from hyperjax.experiment import build, load, start
+
+TRAIN = Path(__file__).parent.parent / "train.py"
+
+
+def whole_command(*flags: str) -> dict[str, str]:
+    with tempfile.TemporaryDirectory() as cache:
+        started, environment = time.perf_counter(), os.environ | {"XDG_CACHE_HOME": cache}
+        subprocess.run([sys.executable, TRAIN, *flags], env=environment, check=True)
+        seconds = time.perf_counter() - started
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    return {"whole command": f"{seconds:,.0f} s", "peak memory of the host": timing.megabytes(peak)}
+
+
+def flops_per_step(config: ConfigDict, steps: int) -> list[float]:
+    """XLA's count for each stage. In bfloat16 even a CPU gets plain convolutions."""
+    dataset, record, backbone = start.read_inputs(override(config, {"model.dtype": "bfloat16"}))
+    feed = build.feed(config, dataset.train)
+    stages, state = start.stages_and_state(record, feed, steps, backbone)
+    arguments = state, feed.resident, next(feed.inputs(0))
+    programs = (
+        jax.vmap(step, None, axis_name=parallel.AXIS, axis_size=1) for step in stages.values()
+    )
+    with jax.default_device(jax.devices("cpu")[0]):
+        return [jax.jit(step).lower(*arguments).cost_analysis()["flops"] for step in programs]
+
+
+def seconds_per_step(config: ConfigDict, stage: int) -> float:
+    steps = 200 if parallel.on_accelerator() else 2
+    work = training_loop(config, steps, stage)
+    work.run()
+    return timing.best_seconds({"": work})[""] / steps
+
+
+def main() -> None:
+    use_huge_pages()
+    workdir, name, *flags = sys.argv[1:]
+    if Path(workdir).exists():
+        sys.exit(f"{workdir} exists, and a resumed run would not show the whole time.")
+    figures = whole_command(f"--workdir={workdir}", f"--config={name}", *flags)
+    run = load(workdir)
+    counts = np.diff([*build.image_scales(run.config, run.step), run.step])
+    seconds = [seconds_per_step(run.config, stage) for stage in range(len(counts))]
+    figures["steps alone, from a sample of each size"] = f"{timing.figure(counts @ seconds)} s"
+    figures["PFLOP"] = f"{counts @ flops_per_step(run.config, run.step) / 1e15:.3g}"
+    timing.print_setting("flax")
+    timing.print_table(list(figures), [list(figures.values())])
+
+
+if __name__ == "__main__":
+    main()
