@@ -1,21 +1,17 @@
-"""CIFAR-100 with a modern recipe, aimed at 80% in five minutes on one H100. Not yet run in full."""
+"""The short recipe made wider and longer, aimed at 80% on CIFAR-100. Not yet run in full."""
 
 from ml_collections import ConfigDict
 
-from hyperjax.configs import cifar100
+from hyperjax.configs import cifar100_fast
 
-VARIANTS = {name: cifar100.VARIANTS[name] for name in ("linear", "clipped_linear")}
+VARIANTS = {name: keys for name, keys in cifar100_fast.VARIANTS.items() if name != "small"}
 
 
 def get_config() -> ConfigDict:
-    config = cifar100.get_config()
-    config.augment.cutmix = 0.5
-    config.model.backbone = "wrn-16-8"
-    config.model.dropout = 0.0
-    config.model.riemannian_gradient = False
-    config.train.batch_size = 512
-    config.train.learning_rate = 0.4
-    config.train.warmup = 0.05
-    config.train.label_smoothing = 0.1
-    config.train.average_decay = 0.995
+    config = cifar100_fast.get_config()
+    # More augmentation, as in airbench's longer recipe for CIFAR-10.
+    config.augment.pad = 4
+    config.augment.cutout = 12
+    config.model.width = 96
+    config.train.epochs = 60
     return config
