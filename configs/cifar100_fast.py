@@ -5,7 +5,18 @@ from ml_collections import ConfigDict
 from hyperjax.config import default_config
 from hyperjax.configs import HEAD_VARIANTS
 
-VARIANTS = HEAD_VARIANTS | {"small": {"model.width": 16, "train.epochs": 3}}
+VARIANTS = HEAD_VARIANTS | {
+    # `benchmarks/tune.py` chose these for each head, as it did the rates below.
+    "unclipped": {
+        "model.clip_radius": None,
+        "model.feature_scale": 0.01,
+        "train.ball_rate_scale": 0.025,
+    },
+    "linear": HEAD_VARIANTS["linear"] | {"model.feature_scale": 0.07},
+    # Near the origin, the Poincaré head's logits are four times a linear head's.
+    "clipped_linear": HEAD_VARIANTS["clipped_linear"] | {"model.clip_radius": 4.0},
+    "small": {"model.width": 16, "train.epochs": 3},
+}
 
 
 def get_config() -> ConfigDict:

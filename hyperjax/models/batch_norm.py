@@ -1,6 +1,7 @@
 """Batch normalisation over all devices, in few passes over the activations."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -11,10 +12,14 @@ from hyperjax.models.layers import Images, Training
 
 
 class BatchNorm(nn.Module):
-    """Flax's averages the devices' means, which is wrong when some hold more padding."""
+    """Flax's averages the devices' means, which is wrong when some hold more padding.
+
+    `pool` is a max-pooling to apply to the result. It is cheaper here, where it can come first.
+    """
 
     momentum: float = 0.9
     epsilon: float = 1e-5
+    pool: Callable[[Images], Images] | None = None
 
     @nn.compact
     def __call__(self, x: Images, training: Training | None) -> Images:
@@ -23,12 +28,16 @@ class BatchNorm(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, channels)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         running_variance = self.variable("batch_stats", "variance", jnp.ones, channels)
+        chosen = x
+        if self.pool is not None:  # under a negative scale, the least value comes out largest
+            sign = jnp.where(scale < 0, -1, 1).astype(x.dtype)
+            chosen = sign * self.pool(sign * x)
         if training is None:
             mean, variance = running_mean.value, running_variance.value
             # Without the custom gradient, which would forbid forward-mode derivatives.
-            return _affine.fun(x, *_coefficients(mean, variance, scale, bias, self.epsilon))
+            return _affine.fun(chosen, *_coefficients(mean, variance, scale, bias, self.epsilon))
         y, mean, variance = _normalise(
-            x, scale, bias, self.epsilon, training.mask, training.axis_name
+            chosen, x, scale, bias, self.epsilon, training.mask, training.axis_name
         )
         running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
         running_variance.value += (1 - self.momentum) * (variance - running_variance.value)
@@ -38,8 +47,15 @@ class BatchNorm(nn.Module):
 # Under `jit`, all layers of one shape are traced and differentiated once.
 @functools.partial(jax.jit, static_argnames="axis_name")
 def _normalise(
-    x: Images, scale: Array, bias: Array, epsilon: float, mask: Array | None, axis_name: str | None
+    chosen: Images,
+    x: Images,
+    scale: Array,
+    bias: Array,
+    epsilon: float,
+    mask: Array | None,
+    axis_name: str | None,
 ) -> tuple[Images, Array, Array]:
+    """`chosen`, normalised by the statistics of `x`."""
     values = x.astype(jnp.float32)
     examples: int | Array = len(x)
     if mask is not None:
@@ -49,7 +65,7 @@ def _normalise(
         sums, examples = jax.lax.psum((sums, examples), axis_name)
     mean, mean_square = sums / examples / (x.shape[1] * x.shape[2])
     variance = jnp.maximum(mean_square - jnp.square(mean), 0)
-    return _affine(x, *_coefficients(mean, variance, scale, bias, epsilon)), mean, variance
+    return _affine(chosen, *_coefficients(mean, variance, scale, bias, epsilon)), mean, variance
 
 
 def _coefficients(

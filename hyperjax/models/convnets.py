@@ -47,7 +47,7 @@ class Conv4(nn.Module):
         _require_16_pixels(x, "Conv4")
         for index, channels in enumerate([self.width] * 3 + [self.feature_dim], 1):
             x = Convolution(channels, 3, 1, self.dtype, name=f"conv{index}")(x, training)
-            x = nn.relu(max_pool(BatchNorm(name=f"bn{index}")(x, training)))
+            x = nn.relu(BatchNorm(pool=max_pool, name=f"bn{index}")(x, training))
         return nn.max_pool(x, x.shape[1:3])[:, 0, 0]
 
 

@@ -24,7 +24,8 @@ Kernel = Float[Array, "rows columns inputs outputs"]
 Padding = tuple[tuple[int, int], ...]  # before and after, for rows and columns; negative crops
 
 _LEAST_PRODUCTS = 2**24  # a smaller layer takes longer to compile than it would save
-_WIDE = 16  # channels on both sides, from which Winograd's transforms pay for themselves
+# Channels on both sides, from which Winograd's transforms pay for themselves.
+_WIDE, _WIDE_FORWARD = 12, 64
 _LEAST_TILES = 64  # in a batch, to pay for the transform of the kernel
 _TILES_PER_BLOCK = 256
 _PIXELS_PER_BLOCK = 8192
@@ -67,13 +68,25 @@ def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding, training:
     if x.dtype != jnp.float32 or products < _LEAST_PRODUCTS:
         return direct(x, kernel)
 
-    def on_cpu(x: Images, kernel: Kernel) -> Images:
+    on_cpu = functools.partial(_on_cpu, stride=stride, padding=padding, training=training)
+    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=direct)
+
+
+def _on_cpu(x: Images, kernel: Kernel, stride: int, padding: Padding, training: bool) -> Images:
+    def folded(x: Images, kernel: Kernel) -> Images:
         x, kernel, rest = _fold_stride(x, kernel, stride, padding)
         # JAX's own gradient transforms the windows of x, which beats ours if x is the narrower.
         widens = _suits_winograd(x, kernel, rest) and kernel.shape[3] >= 2 * kernel.shape[2]
         return (_unstrided if training and not widens else _unstrided.fun)(x, kernel, rest)
 
-    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=direct)
+    if stride == 1 and min(kernel.shape[2:]) >= _WIDE_FORWARD:
+        return folded(x, kernel)
+    # Otherwise XLA has the faster forward pass, and if the size is kept, input gradient too.
+    if stride == 1 and not training and _output_sides(x, len(kernel), padding) == [*x.shape[1:3]]:
+        return _direct(x, kernel, padding)
+    direct = jax.custom_jvp(lambda x, kernel: _direct(x, kernel, padding, stride))
+    direct.defjvp(lambda inputs, tangents: (direct(*inputs), jax.jvp(folded, inputs, tangents)[1]))
+    return direct(x, kernel)
 
 
 def _direct(x: Images, kernel: Kernel, padding: Padding, stride: int = 1) -> Images:

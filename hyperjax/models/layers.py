@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Key
+from numpy.typing import ArrayLike
 
 Images = Float[Array, "batch height width channels"]
 Features = Float[Array, "batch d"]
@@ -56,11 +57,27 @@ def max_pool(x: Images) -> Images:
 
 @max_pool.defjvp
 def _max_pool_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[Images, Images]:
-    y, winner = max_pool(*primals), jnp.int8(3)
-    for index, corner in reversed(list(enumerate(_corners(*primals)[:3]))):
-        winner = jnp.where(corner == y, np.int8(index), winner)
-    places = np.arange(4, dtype=np.int8).reshape(1, 1, 2, 1, 2, 1)
-    return y, jnp.where(winner[:, :, None, :, None] == places, _squares(*tangents), 0).sum((2, 4))
+    y = max_pool(*primals)
+    return y, _pick(_squares(*tangents), _winner(_corners(*primals), y), [[0, 1], [2, 3]])
+
+
+@jax.custom_jvp
+def overlapping_max_pool(x: Images) -> Images:
+    """3 × 3 max-pooling of stride 2, whose gradient needs one byte an output and no scatter."""
+    return functools.reduce(jnp.maximum, _taps(x))
+
+
+@overlapping_max_pool.defjvp
+def _overlapping_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[Images, Images]:
+    """A window has one 2 × 2 square of pixels, and the edges of those above it and to its left."""
+    (x,), (dx,), y = primals, tangents, overlapping_max_pool(*primals)
+    squares = _squares(jnp.pad(dx, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))))
+    winner, dy = _winner(_taps(x), y), 0
+    taps = np.pad(np.arange(9).reshape(3, 3), (1, 0), constant_values=9)
+    for up, left in itertools.product(range(2), repeat=2):
+        places = taps[2 - 2 * up : 4 - 2 * up, 2 - 2 * left : 4 - 2 * left]
+        dy += _shift(_pick(squares, _shift(winner, -up, -left), places), up, left)
+    return y, jnp.asarray(dy)
 
 
 def _squares(x: Images) -> Float[Array, "batch rows 2 columns 2 channels"]:
@@ -73,14 +90,27 @@ def _corners(x: Images) -> list[Images]:
     return [_squares(x)[:, :, i, :, j] for i, j in itertools.product(range(2), repeat=2)]
 
 
-def overlapping_max_pool(x: Images) -> Images:
-    """3 × 3 max-pooling of stride 2, whose gradient needs one byte an output and no scatter."""
+def _taps(x: Images) -> list[Images]:
     height, width = x.shape[1:3]
     padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
-    corners = itertools.product(range(3), repeat=2)
-    taps = [padded[:, i : i + height : 2, j : j + width : 2] for i, j in corners]
-    best, winner = taps[0], jnp.zeros(taps[0].shape, jnp.int8)
-    for index, tap in enumerate(taps[1:], 1):
-        wins = (tap > best) | jnp.isnan(tap)
-        best, winner = jnp.where(wins, tap, best), jnp.where(wins, index, winner)
-    return jax.lax.select_n(winner, *taps)
+    starts = itertools.product(range(3), repeat=2)
+    return [padded[:, i : i + height : 2, j : j + width : 2] for i, j in starts]
+
+
+def _winner(candidates: list[Images], best: Images) -> Array:
+    """The index of the first candidate that is the best."""
+    winner = jnp.int8(len(candidates) - 1)
+    for index in reversed(range(len(candidates) - 1)):
+        winner = jnp.where(candidates[index] == best, np.int8(index), winner)
+    return winner
+
+
+def _pick(squares: Array, winner: Array, places: ArrayLike) -> Images:
+    """From each square, the pixel whose number in `places` is the winner's, or else 0."""
+    numbers = np.asarray(places, np.int8).reshape(1, 1, 2, 1, 2, 1)
+    return jnp.where(winner[:, :, None, :, None] == numbers, squares, 0).sum((2, 4))
+
+
+def _shift(x: Array, down: int, right: int) -> Array:
+    edges = (0, 0, 0), (down, -down, 0), (right, -right, 0), (0, 0, 0)
+    return jax.lax.pad(x, x.dtype.type(0), edges)

@@ -23,8 +23,8 @@ class ResNet(nn.Module):
     def __call__(self, x: Images, training: Training | None = None) -> Features:
         size, stride = {"imagenet": (7, 2), "small": (3, 1)}[self.stem]
         x = Convolution(self.width, size, stride, self.dtype, name="conv1")(x, training)
-        x = BatchNorm(name="bn1")(x, training)
-        x = nn.relu(overlapping_max_pool(x) if self.stem == "imagenet" else x)
+        pool = overlapping_max_pool if self.stem == "imagenet" else None
+        x = nn.relu(BatchNorm(pool=pool, name="bn1")(x, training))
         for stage, blocks in enumerate(BLOCKS_PER_STAGE[self.depth]):
             for block in range(blocks):
                 x = _Block(

@@ -1,6 +1,7 @@
 """The loop that keeps the devices busy, and stops only to validate and to save."""
 
 import collections
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -57,6 +58,7 @@ def run_steps(
     }
     step = int(state.step)
     state, resident = parallel.replicate((state, resident))
+    on_devices = functools.lru_cache(4)(lambda number: parallel.replicate(np.int32(number)))
     in_flight: collections.deque = collections.deque()
 
     def read_all_but(count: int) -> int:
@@ -79,7 +81,7 @@ def run_steps(
             rows = [parallel.shard(row) for row in itertools.islice(inputs, count)]
             rows += rows[-1:] * (steps_per_dispatch - count)
             stacked = jax.tree.map(lambda *row: np.stack(row, axis=1), *rows)
-            limits = parallel.replicate((np.int32(last), np.int32(received_signal())))
+            limits = on_devices(last), on_devices(received_signal())
             state, *results = dispatch(state, resident, parallel.put(stacked), *limits)
             in_flight.append((range(step + 1, step + count + 1), results))
             step += count

@@ -17,6 +17,8 @@ SAME, VALID = ((1, 1), (1, 1)), ((0, 0), (0, 0))
 LAYERS = {
     "wide, in blocks that do not divide the batch": ((37, 15, 18, 24), 3, 16, 1, SAME),
     "widening, with a row cropped": ((6, 15, 15, 16), 3, 40, 1, ((1, 0), (1, 0))),
+    "very wide": ((20, 7, 6, 64), 3, 64, 1, SAME),
+    "very wide, widening": ((20, 7, 6, 64), 2, 128, 1, VALID),
     "2 × 2": ((20, 7, 4, 24), 2, 16, 1, ((0, 0), (0, 1))),
     "5 × 5": ((5, 12, 12, 20), 5, 24, 1, VALID),
     "one pixel": ((64, 1, 1, 16), 3, 16, 1, SAME),
@@ -75,14 +77,15 @@ def test_the_output_and_both_gradients_are_exact_to_rounding(name, training):
         assert_close(*pair)
 
 
-def test_evaluation_has_forward_mode_derivatives_and_maps():
-    (x, *directions), kernel = normal(0, 3, 4, 16, 16, 16), normal(1, 3, 3, 16, 16)
+@pytest.mark.parametrize(("channels", "stride"), [(64, 1), (16, 2)])
+def test_evaluation_has_forward_mode_derivatives_and_maps(channels, stride):
+    (x, *directions), kernel = normal(0, 3, 4, 16, 16, channels), normal(1, 3, 3, channels, 64)
 
     def derivative(direction):
-        return jax.jvp(lambda x: convolve(x, kernel, 1, SAME, False), (x,), (direction,))[1]
+        return jax.jvp(lambda x: convolve(x, kernel, stride, SAME, False), (x,), (direction,))[1]
 
     found = jax.jit(jax.vmap(derivative))(np.stack(directions))
-    assert_close(found, [exact(direction, kernel, 1, SAME)[0] for direction in directions])
+    assert_close(found, [exact(direction, kernel, stride, SAME)[0] for direction in directions])
 
 
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
@@ -91,7 +94,7 @@ def test_accelerators_get_plain_convolutions(platform, convolutions):
         return jnp.sum(convolve(x, kernel, 1, SAME, True) ** 2)
 
     traced = jax.jit(jax.grad(loss, (0, 1))).trace(
-        normal(0, 8, 16, 16, 16), normal(1, 3, 3, 16, 16)
+        normal(0, 8, 16, 16, 64), normal(1, 3, 3, 64, 64)
     )
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert program.count("stablehlo.convolution") == convolutions

@@ -52,6 +52,26 @@ def test_batch_norm_agrees_with_flax_on_one_device(training):
     chex.assert_trees_all_close(ours, flax, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_that_pools_first_equals_pooling_afterwards(training):
+    x, mode = (
+        jax.random.normal(jax.random.key(1), (3, 4, 6, 3)),
+        Training(keys(3)) if training else None,
+    )
+    variables = BatchNorm().init(jax.random.key(0), x, None)
+
+    def value_and_grad(layer, afterwards):
+        def total(params, x):
+            y, updated = layer.apply(variables | {"params": params}, x, mode, mutable="batch_stats")
+            return jnp.sum(afterwards(y) ** 3), updated
+
+        params = {"scale": jnp.array([1, -2, 0.5]), "bias": jnp.arange(3.0)}
+        return jax.jit(jax.value_and_grad(total, (0, 1), has_aux=True))(params, x)
+
+    first = value_and_grad(BatchNorm(pool=max_pool), lambda y: y)
+    chex.assert_trees_all_close(first, value_and_grad(BatchNorm(), max_pool), rtol=1e-5, atol=1e-5)
+
+
 def test_dropout_follows_the_example_and_the_layer():
     x, drop = jnp.ones((4, 10_001)), jax.jit(relu_and_dropout, static_argnums=(1, 3))
     whole = drop(x, 0.3, Training(keys(4)), 0)
