@@ -189,7 +189,7 @@ class _Winograd:
         self.tiles = [-(-side // tile) for side, tile in zip(self.sides, self.tile, strict=True)]
         self.images_per_block = _TILES_PER_BLOCK / math.prod(self.tiles)
         self.of_window, self.of_kernel, self.to_tile = (
-            np.kron(rows, columns).astype(np.float32)
+            jnp.asarray(np.kron(rows, columns), jnp.float32)
             for rows, columns in zip(*(_transforms(tile, size) for tile in self.tile), strict=True)
         )
 

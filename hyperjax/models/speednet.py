@@ -45,8 +45,8 @@ class SpeedNet(nn.Module):
         x, kernel = x.astype(self.dtype), stem.value.astype(self.dtype)
         x = nn.silu(convolve(x, kernel, 1, ((0, 0), (0, 0)), training is not None))
         for index, layers in enumerate(_GROUPS, 1):
-            layers = tuple((size, factor * self.width) for size, factor in layers)
-            x = _Group(layers, name=f"group{index}")(x, training)
+            widened = tuple((size, factor * self.width) for size, factor in layers)
+            x = _Group(widened, name=f"group{index}")(x, training)
         features = x.max((1, 2)) + x.mean((1, 2), dtype=jnp.float32)
         # As long at any width as at 64, so that a head's rates can be tuned on a narrow network.
         return features * (64 / self.width) ** 0.5
@@ -80,7 +80,7 @@ def _identity(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) -> Ke
     """As many filters as there are inputs pass one on unchanged, and the others are random."""
     size, _, inputs, outputs = shape
     centre = jnp.arange(size) == size // 2
-    copies = centre[:, None, None, None] & centre[:, None, None] & jnp.eye(*shape[2:], dtype=bool)
+    copies = centre[:, None, None, None] & centre[:, None, None] & (jnp.eye(inputs, outputs) > 0)
     return jnp.where(jnp.arange(outputs) < inputs, copies, small_uniform(key, shape, dtype))
 
 
