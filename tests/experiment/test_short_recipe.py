@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 
 @pytest.fixture(scope="module")
 def settings(tmp_path_factory):
-    """Three classes of brightness, with a change of size after step 6."""
+    """Three classes of brightness, with a change of size after step 24."""
     folder, random = tmp_path_factory.mktemp("grey"), np.random.default_rng(0)
     for split, count in (("train", 48), ("test", 30)):
         label = np.arange(count) % 3
@@ -27,11 +27,11 @@ def settings(tmp_path_factory):
         "data.path": str(folder),
         "model.width": "2",
         "train.batch_size": "24",
-        "train.steps": "10",
-        "train.learning_rate": "0.3",
+        "train.steps": "40",
+        "train.learning_rate": "0.1",
         "train.muon_learning_rate": "0.02",
         "train.growth": "[(0.6, 0.6)]",
-        "train.checkpoint_every": "5",
+        "train.checkpoint_every": "20",
         "train.log_every": "1",
     }
 
@@ -59,8 +59,8 @@ def test_it_learns_and_stores_the_whitening_of_its_training_images(finished, con
 
 def test_it_resumes_bit_for_bit_across_a_change_of_size(finished, config, tmp_path, read):
     copy = shutil.copytree(finished, tmp_path / "copy")
-    shutil.rmtree(copy / "checkpoints/10")
-    assert train_and_evaluate(config, copy)[1]["resumed_from"] == 5
+    shutil.rmtree(copy / "checkpoints/40")
+    assert train_and_evaluate(config, copy)[1]["resumed_from"] == 20
     assert read(copy, "metrics.jsonl") == read(finished, "metrics.jsonl")
     chex.assert_trees_all_equal(load(copy).variables, load(finished).variables)
 
