@@ -1,12 +1,12 @@
 """Images from TFDS, folders and arrays, as batches and episodes for a training step."""
 
-from hyperjax.data.augmentation import Augmentation
-from hyperjax.data.batches import batch_feed
+from hyperjax.data.feeds.augmentation import Augmentation
+from hyperjax.data.feeds.batches import batch_feed
 from hyperjax.data.classification import load_dataset
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
-from hyperjax.data.decoding import Images, LazyImages
-from hyperjax.data.episodes import draw_episodes, episode_feed
-from hyperjax.data.feed import Batch, Feed
+from hyperjax.data.images.loading import Images, LazyImages
+from hyperjax.data.feeds.episodes import draw_episodes, episode_feed
+from hyperjax.data.feeds.feed import Batch, Feed
 from hyperjax.data.fewshot import load_fewshot_dataset
 from hyperjax.data.unlabelled import load_images, preprocess
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from hyperjax.data import arrays, assembly, folders, order, tables, tfds
 from hyperjax.data.dataset import Dataset
-from hyperjax.data.decoding import LazyImages, check_readable
-from hyperjax.data.source import Parts
+from hyperjax.data.images.loading import LazyImages, check_readable
+from hyperjax.data.sources.examples import Parts
 from hyperjax.errors import UserError
 
 TEST_FRACTION = 0.2  # Of each class, for data that comes with no test images.

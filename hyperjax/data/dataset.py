@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from jaxtyping import Int
 
-from hyperjax.data.decoding import Images, LazyImages
-from hyperjax.data.pictures import ArrayPictures, Pictures
+from hyperjax.data.images.loading import Images, LazyImages
+from hyperjax.data.images.pictures import ArrayPictures, Pictures
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from hyperjax.data import assembly, folders, tables, tfds
 from hyperjax.data.dataset import Dataset, Split
-from hyperjax.data.pictures import FilePictures
-from hyperjax.data.source import PART_NAMES, Examples, Parts, listed
+from hyperjax.data.images.pictures import FilePictures
+from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
 from hyperjax.errors import UserError
 
 IMAGE_SIZES = {"omniglot": 28, "cub": 84, "mini_imagenet": 84}

@@ -10,9 +10,9 @@ from PIL import Image
 
 from hyperjax.data import arrays, folders, tfds
 from hyperjax.data.dataset import Preprocessing
-from hyperjax.data.decoding import Images, decode_all, view_all
-from hyperjax.data.pictures import ArrayPictures, FilePictures, Pictures, as_displayed
-from hyperjax.data.views import CentreCrop, Window
+from hyperjax.data.images.loading import Images, decode_all, view_all
+from hyperjax.data.images.pictures import ArrayPictures, FilePictures, Pictures, as_displayed
+from hyperjax.data.images.views import CentreCrop, Window
 from hyperjax.errors import UserError
 
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from hyperjax import data
-from hyperjax.data.pictures import digest
+from hyperjax.data.images.pictures import digest
 from hyperjax.errors import UserError
 from hyperjax.evaluation import CIFAR_BUDGET, MNIST_BUDGET, Budget
 from hyperjax.evaluation.tables import printable

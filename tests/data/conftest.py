@@ -54,7 +54,7 @@ def classes(paint):
 @pytest.fixture
 def too_large_for_a_device(monkeypatch):
     """From the call on, every data set is streamed."""
-    return lambda: monkeypatch.setattr("hyperjax.data.decoding.RESIDENT_BYTES", 1)
+    return lambda: monkeypatch.setattr("hyperjax.data.images.loading.RESIDENT_BYTES", 1)
 
 
 @pytest.fixture

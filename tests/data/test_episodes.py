@@ -51,7 +51,7 @@ def test_originals_for_random_crops_shrink_to_fit_the_device(
     tmp_path, load, classes, run_step, monkeypatch
 ):
     split = load(classes(tmp_path, "ab"), image_size=4).train
-    monkeypatch.setattr("hyperjax.data.decoding.RESIDENT_BYTES", 8 * 6 * 6)
+    monkeypatch.setattr("hyperjax.data.images.loading.RESIDENT_BYTES", 8 * 6 * 6)
     feed = episode_feed(split, Augmentation(resized_crop=True), way=2, shot=1, queries=1)
     assert feed.resident[0][0].shape == (8, 6 * 6)
     batch = run_step(feed, 0)

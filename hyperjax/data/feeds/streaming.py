@@ -18,12 +18,12 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray, PyTree, UInt8
 
 from hyperjax.data import order
-from hyperjax.data.augmentation import CROP_DRAWS, Augmentation, crop_box
+from hyperjax.data.feeds.augmentation import CROP_DRAWS, Augmentation, crop_box
 from hyperjax.data.dataset import Split
-from hyperjax.data.decoding import Images, LazyImages, available_cores
-from hyperjax.data.feed import Batch, Feed, make_batch
-from hyperjax.data.pictures import Pictures
-from hyperjax.data.views import Shape, resample
+from hyperjax.data.images.loading import Images, LazyImages, available_cores
+from hyperjax.data.feeds.feed import Batch, Feed, make_batch
+from hyperjax.data.images.pictures import Pictures
+from hyperjax.data.images.views import Shape, resample
 
 MOST_WORKERS = 32
 # Workers decode pieces of a batch, so that their memory does not grow with the batch.

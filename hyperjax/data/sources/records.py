@@ -13,8 +13,8 @@ from jaxtyping import Int
 from PIL import Image
 from tqdm import tqdm
 
-from hyperjax.data.pictures import Pictures, decode, digest
-from hyperjax.data.store import cached
+from hyperjax.data.images.pictures import Pictures, decode, digest
+from hyperjax.data.images.cache import cached
 from hyperjax.errors import UserError
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Int
 
-from hyperjax.data.pictures import Pictures
+from hyperjax.data.images.pictures import Pictures
 from hyperjax.errors import UserError
 
 #: The names that people give to the parts of a data set, in lower case.

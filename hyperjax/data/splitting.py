@@ -5,10 +5,10 @@ from jaxtyping import Int
 
 from hyperjax.data import order
 from hyperjax.data.dataset import Preprocessing, Split
-from hyperjax.data.decoding import Images, LazyImages, view_all
-from hyperjax.data.pictures import Pictures, digest, from_array
-from hyperjax.data.source import Examples, Parts
-from hyperjax.data.views import CentreCrop
+from hyperjax.data.images.loading import Images, LazyImages, view_all
+from hyperjax.data.images.pictures import Pictures, digest, from_array
+from hyperjax.data.sources.examples import Examples, Parts
+from hyperjax.data.images.views import CentreCrop
 from hyperjax.errors import UserError
 
 DEFAULT_SIZE = 64  # For images of mixed sizes, or larger than `LARGEST_OWN_SIZE`.

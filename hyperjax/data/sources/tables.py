@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from hyperjax.data.source import listed
+from hyperjax.data.sources.examples import listed
 from hyperjax.errors import UserError
 
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from hyperjax.data.pictures import FilePictures
-from hyperjax.data.source import PART_NAMES, Examples, Parts, listed
-from hyperjax.data.tables import composed
+from hyperjax.data.images.pictures import FilePictures
+from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
+from hyperjax.data.sources.tables import composed
 from hyperjax.errors import UserError
 
 EXTENSIONS = (

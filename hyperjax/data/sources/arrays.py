@@ -8,9 +8,9 @@ import numpy as np
 from jaxtyping import Int, UInt8
 
 from hyperjax.data import folders
-from hyperjax.data.pictures import ArrayPictures
-from hyperjax.data.source import PART_NAMES, Examples, Parts, listed
-from hyperjax.data.tables import composed, read_class_names
+from hyperjax.data.images.pictures import ArrayPictures
+from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
+from hyperjax.data.sources.tables import composed, read_class_names
 from hyperjax.errors import UserError
 
 # What an array's name may be, besides its part, in lower case. `np.savez(file, x, y)` gives arr_0.

@@ -11,9 +11,9 @@ import PIL
 from jaxtyping import Float, Int, UInt8
 from tqdm import tqdm
 
-from hyperjax.data.pictures import ArrayPictures, Pictures, digest
-from hyperjax.data.store import cached
-from hyperjax.data.views import View
+from hyperjax.data.images.pictures import ArrayPictures, Pictures, digest
+from hyperjax.data.images.cache import cached
+from hyperjax.data.images.views import View
 from hyperjax.errors import UserError
 
 RESIDENT_BYTES = 2**31

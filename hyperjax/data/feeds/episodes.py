@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from hyperjax.data.augmentation import Augmentation
+from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.dataset import Split
-from hyperjax.data.decoding import fits_on_device, resident_pixels
-from hyperjax.data.feed import Batch, Feed, keep_on_device, stored_shape
+from hyperjax.data.images.loading import fits_on_device, resident_pixels
+from hyperjax.data.feeds.feed import Batch, Feed, keep_on_device, stored_shape
 from hyperjax.data.order import host_positions
-from hyperjax.data.source import listed
+from hyperjax.data.sources.examples import listed
 from hyperjax.errors import UserError
 
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from hyperjax.data.pictures import Pictures
-from hyperjax.data.records import FILE_FORMATS, RecordPictures
-from hyperjax.data.source import PART_NAMES, Examples, Parts, listed
+from hyperjax.data.images.pictures import Pictures
+from hyperjax.data.sources.records import FILE_FORMATS, RecordPictures
+from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
 from hyperjax.errors import UserError
 
 #: NAME, NAME/CONFIG or either with :VERSION. Not NAMESPACE:NAME, which would run downloaded code.

@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8
 
-from hyperjax.data.augmentation import Augmentation, augment, paste_patch
+from hyperjax.data.feeds.augmentation import Augmentation, augment, paste_patch
 from hyperjax.data.dataset import Split
-from hyperjax.data.decoding import decode_all
-from hyperjax.data.views import Shape, View
+from hyperjax.data.images.loading import decode_all
+from hyperjax.data.images.views import Shape, View
 
 
 class Batch(NamedTuple):

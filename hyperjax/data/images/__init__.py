@@ -1,0 +1,1 @@
+"""From stored images to arrays: decoding, views and the cache."""

@@ -1,0 +1,1 @@
+"""Readers of labelled images: arrays, folders, label tables and TFDS."""
