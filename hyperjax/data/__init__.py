@@ -1,19 +1,21 @@
 """Images from TFDS, folders and arrays, as batches and episodes for a training step."""
 
+from hyperjax.data.assembly import Earlier
+from hyperjax.data.classification import load_dataset, load_test_set
+from hyperjax.data.dataset import Dataset, Preprocessing, Split
 from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.feeds.batches import batch_feed
-from hyperjax.data.classification import load_dataset
-from hyperjax.data.dataset import Dataset, Preprocessing, Split
-from hyperjax.data.images.loading import Images, LazyImages
 from hyperjax.data.feeds.episodes import draw_episodes, episode_feed
 from hyperjax.data.feeds.feed import Batch, Feed
 from hyperjax.data.fewshot import load_fewshot_dataset
+from hyperjax.data.images.loading import Images, LazyImages
 from hyperjax.data.unlabelled import load_images, preprocess
 
 __all__ = [
     "Augmentation",
     "Batch",
     "Dataset",
+    "Earlier",
     "Feed",
     "Images",
     "LazyImages",
@@ -25,5 +27,6 @@ __all__ = [
     "load_dataset",
     "load_fewshot_dataset",
     "load_images",
+    "load_test_set",
     "preprocess",
 ]

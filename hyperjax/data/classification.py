@@ -1,11 +1,18 @@
 """Data sets for classification, by name or from a path."""
 
+import dataclasses
 from pathlib import Path
 
-from hyperjax.data import arrays, assembly, folders, order, tables, tfds
-from hyperjax.data.dataset import Dataset
-from hyperjax.data.images.loading import LazyImages, check_readable
-from hyperjax.data.sources.examples import Parts
+import numpy as np
+from jaxtyping import Int
+
+from hyperjax.data import assembly, order
+from hyperjax.data.assembly import Earlier
+from hyperjax.data.dataset import Dataset, Preprocessing, Split
+from hyperjax.data.sources import arrays, folders, tables, tfds
+from hyperjax.data.sources.examples import Reading, listed, report_left_out
+from hyperjax.data.sources.paths import read_path
+from hyperjax.data.splitting import hold_out
 from hyperjax.errors import UserError
 
 TEST_FRACTION = 0.2  # Of each class, for data that comes with no test images.
@@ -21,12 +28,13 @@ def load_dataset(
     seed: int,
     tfds_dir: str | None = None,
     channels: int | None = None,
+    earlier: Earlier | None = None,
 ) -> Dataset:
     """Load labelled images.
 
     Args:
         name: `digits`, or a TFDS data set.
-        path: `.npz` files or class folders. It wins over `name`.
+        path: `.npz` files, class folders, or images with a table of labels. It wins over `name`.
         image_size: The side of the model's input. None keeps the images' size if they have just
             one, of at most 256 pixels a side, and otherwise means 64.
         crop_fraction: The share of an image's shorter side that evaluation sees.
@@ -35,6 +43,7 @@ def load_dataset(
         seed: Chooses the images that are held out.
         tfds_dir: Where TFDS keeps its data. None is TFDS's default.
         channels: 1 or 3. None is 1 for greyscale data and 3 for colour.
+        earlier: For a run that has begun, how it read the data.
 
     >>> digits = load_dataset(
     ...     "digits", None, image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0
@@ -46,43 +55,61 @@ def load_dataset(
         raise UserError(
             f"data.validation_fraction must be at least 0 and below 1, not {validation_fraction}."
         )
-    superclasses = None
+    reading, superclasses = assembly.reading_for(earlier), None
     if path:
-        root = folders.existing(path)
-        parts = _read_path(root)
-        if (table := (root if root.is_dir() else root.parent) / "superclasses.csv").exists():
-            superclasses = tables.read_superclasses(table, parts["train"].class_names)
+        parts = read_path(folders.existing(path), reading)
     elif name == "digits":
         parts = arrays.read_digits()
     else:
         parts, superclasses = tfds.read_labelled(name, tfds_dir)
-
+    if "train" not in parts:
+        raise UserError(
+            f"There is no training data in {path}, only {listed(parts)}: expected a folder, "
+            "file or array with 'train' in its name."
+        )
     class_names = parts["train"].class_names
     if len(class_names) < 2:
         raise UserError(f"{path or name} has one class, {class_names[0]!r}. It needs two or more.")
-    parts = {part: examples.with_classes(class_names, part) for part, examples in parts.items()}
-    view = assembly.choose_view(parts["train"].pictures, image_size, crop_fraction, channels)
-    splits = {part: assembly.to_split(examples, view) for part, examples in parts.items()}
+    if path:
+        superclasses = _superclasses(folders.existing(path), class_names)
 
+    parts = {part: examples.with_classes(class_names, part) for part, examples in parts.items()}
+    pictures = parts["train"].pictures
+    framing = assembly.choose_framing(pictures, image_size, crop_fraction, channels, earlier)
+    splits = assembly.to_splits(parts, framing, earlier)
     train, test = splits["train"], splits.get("test") or splits.pop("validation", None)
     validation = splits.get("validation")
     if test is None:
-        train, test = assembly.hold_out(train, TEST_FRACTION, order.generator(seed, order.TEST))
+        random = order.generator(seed, order.TEST)
+        train, test = hold_out(train, TEST_FRACTION, random, reading.format_1)
     if validation_fraction:
+        if validation:
+            report_left_out(path or name, [validation.origin], "for data.validation_fraction")
         random = order.generator(seed, order.VALIDATION)
-        train, validation = assembly.hold_out(train, validation_fraction, random)
-    # Otherwise a damaged test image would come to light only once training had ended.
-    for split in (validation, test):
-        if split and isinstance(split.images, LazyImages):
-            check_readable(split.pictures)
-    preprocessing = assembly.measure(train.images, view, seed)
-    fingerprint = assembly.fingerprint(parts)
-    return Dataset(train, validation, test, preprocessing, fingerprint, superclasses)
+        train, validation = hold_out(train, validation_fraction, random, reading.format_1)
+    dataset = assembly.assemble(parts, (train, validation, test), framing, earlier, seed)
+    return dataclasses.replace(dataset, superclasses=superclasses)
 
 
-def _read_path(root: Path) -> Parts:
-    if files := arrays.npz_files(root):
-        return arrays.read_npz(files)
-    if not root.is_dir():
-        raise UserError(f"data.path must be a folder or an .npz file, and {root} is neither.")
-    return folders.read_folders(root)
+def load_test_set(
+    path: str, preprocessing: Preprocessing, class_names: tuple[str, ...]
+) -> tuple[Split, Int[np.ndarray, " classes"] | None, bool]:
+    """Labelled images to test a trained run on, with their classes matched to its own by name.
+
+    Returns:
+        The test part at `path`, or else its validation part, or else all of it; the superclasses
+        beside it; and whether it is such a part, which its makers kept apart from training.
+    """
+    root = folders.existing(path)
+    parts = read_path(root, Reading(preprocessing.pixel_range is not None, some_classes=True))
+    part = next(part for part in ("test", "validation", "train") if part in parts)
+    examples = parts.pop(part).with_classes(class_names, "test")
+    report_left_out(root, list(parts), "parts that are not for testing")
+    framing = assembly.Framing(preprocessing.view, preprocessing.pixel_range)
+    split = assembly.to_splits({"test": examples}, framing)["test"]
+    return split, _superclasses(root, class_names), part != "train"
+
+
+def _superclasses(root: Path, class_names: tuple[str, ...]) -> Int[np.ndarray, " k"] | None:
+    table = (root if root.is_dir() else root.parent) / "superclasses.csv"
+    return tables.read_superclasses(table, class_names) if table.exists() else None

@@ -1,12 +1,17 @@
 """What the loaders return."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, UInt64
 
+from hyperjax.data.images.decoding import PixelRange
 from hyperjax.data.images.loading import Images, LazyImages
 from hyperjax.data.images.pictures import ArrayPictures, Pictures
+from hyperjax.data.images.views import CentreCrop
+from hyperjax.data.sources.examples import listed
+from hyperjax.hashing import row_checksums
 
 
 @dataclass(frozen=True)
@@ -18,17 +23,24 @@ class Preprocessing:
         crop_fraction: An image is scaled to cover `shape / crop_fraction`, and its centre is kept.
         mean: Of the training pixels in [0, 1], by channel. The model applies it.
         std: Likewise, and never 0.
+        pixel_range: The values that are black and white in images of more than 8 bits. None if
+            the training data had no such images.
     """
 
     shape: tuple[int, int, int]
     crop_fraction: float
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    pixel_range: PixelRange | None = None
 
     def __post_init__(self) -> None:
         # JSON gives lists back.
-        for name in ("shape", "mean", "std"):
+        for name in ("shape", "mean", "std", *["pixel_range"] * bool(self.pixel_range)):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+
+    @property
+    def view(self) -> CentreCrop:
+        return CentreCrop(self.shape, self.crop_fraction)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +52,14 @@ class Split:
         labels: int32 indices into `class_names`.
         class_names: In the order of the labels.
         originals: The images before they were scaled and cropped, if they were.
+        origin: Where they came from, in words.
     """
 
     images: Images
     labels: Int[np.ndarray, " n"]
     class_names: tuple[str, ...]
     originals: Pictures | None = field(default=None, repr=False)
+    origin: str = "memory"
 
     @property
     def pictures(self) -> Pictures:
@@ -54,14 +68,27 @@ class Split:
             return self.images.pictures
         return self.originals or ArrayPictures(self.images)
 
-    def take(self, indices: Int[np.ndarray, " m"]) -> "Split":
+    @cached_property
+    def marks(self) -> UInt64[np.ndarray, "kinds n"]:
+        """Checksums by which to know each image again: of its pixels, and of its stored bytes.
+
+        Lazy images have only the second, since the first would mean decoding them all.
+        """
+        stored = self.pictures.checksums
+        if isinstance(self.images, LazyImages) or self.images is getattr(self.pictures, "array", 0):
+            return stored[None]
+        return np.stack([row_checksums(self.images), stored])
+
+    def take(self, indices: Int[np.ndarray, " m"], origin: str | None = None) -> "Split":
         """The examples at `indices`, with the same classes."""
         pictures = self.pictures.take(indices)
         if isinstance(self.images, LazyImages):
             images: Images = replace(self.images, pictures=pictures)
         else:
             images = self.images[indices]
-        return Split(images, self.labels[indices], self.class_names, pictures)
+        return Split(
+            images, self.labels[indices], self.class_names, pictures, origin or self.origin
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +96,10 @@ class Dataset:
     """A data set, ready for training.
 
     Attributes:
+        fingerprint: Names the images and labels, wherever they are stored.
+        contents: A hash of every label and every image's bytes, where that takes only a sample.
+        overlap: How many "test" and "validation" images are equal to a training image.
         superclasses: The superclass of each class, where the data has a hierarchy.
-        fingerprint: Identifies the images and labels, wherever they are stored.
     """
 
     train: Split
@@ -78,4 +107,20 @@ class Dataset:
     test: Split
     preprocessing: Preprocessing
     fingerprint: str
+    contents: str
+    overlap: dict[str, int]
     superclasses: Int[np.ndarray, " classes"] | None = None
+
+    def describe(self) -> str:
+        """What was read, for a person to check."""
+        names, (height, width, channels) = self.train.class_names, self.preprocessing.shape
+        inputs = f"Inputs are {height} × {width} {'colour' if channels == 3 else 'grey'} pixels"
+        if pixel_range := self.preprocessing.pixel_range:
+            inputs += ", from black at {:g} to white at {:g}".format(*pixel_range)
+        lines = [f"{len(names):,} classes: {listed(names)}. {inputs}."]
+        for part in ("train", "validation", "test"):
+            if split := getattr(self, part):
+                lines.append(f"  {part}: {len(split.labels):,} images, {split.origin}")
+            if count := self.overlap.get(part):
+                lines[-1] += f"; {count:,} of them are also training images"
+        return "\n".join(lines)

@@ -5,9 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from hyperjax.data import assembly, folders, tables, tfds
+from hyperjax.data import assembly
+from hyperjax.data.assembly import Earlier
 from hyperjax.data.dataset import Dataset, Split
 from hyperjax.data.images.pictures import FilePictures
+from hyperjax.data.sources import folders, tables, tfds
 from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
 from hyperjax.errors import UserError
 
@@ -24,6 +26,7 @@ def load_fewshot_dataset(
     crop_fraction: float,
     tfds_dir: str | None = None,
     channels: int | None = None,
+    earlier: Earlier | None = None,
 ) -> Dataset:
     """Load three splits, each with classes of its own and labels from 0.
 
@@ -35,7 +38,7 @@ def load_fewshot_dataset(
             the other arguments, see `load_dataset`.
     """
     root = folders.existing(path) if path else None
-    own = folders.part_folders(root) if root else {}
+    own = folders.part_folders(root, assembly.reading_for(earlier).format_1) if root else {}
     is_own = len(own) == len(PARTS)
     if is_own:
         parts = {part: folders.read_classes(f, folders.class_folders(f)) for part, f in own.items()}
@@ -54,13 +57,13 @@ def load_fewshot_dataset(
                 f"Few-shot splits must not share classes, but {first} and {second} both have "
                 f"{listed(sorted(shared))}."
             )
-    view = assembly.choose_view(parts["train"].pictures, image_size, crop_fraction, channels)
-    splits = [assembly.to_split(parts[part], view) for part in PARTS]
+    pictures = parts["train"].pictures
+    framing = assembly.choose_framing(pictures, image_size, crop_fraction, channels, earlier)
+    splits = list(map(assembly.to_splits(parts, framing, earlier).__getitem__, PARTS))
     if name == "omniglot" and not is_own:
         splits = [_with_rotations(split) for split in splits]
     train, validation, test = splits
-    preprocessing = assembly.measure(train.images, view)
-    return Dataset(train, validation, test, preprocessing, assembly.fingerprint(parts))
+    return assembly.assemble(parts, (train, validation, test), framing, earlier)
 
 
 def _omniglot(root: Path | None, tfds_dir: str | None) -> Parts:
@@ -104,7 +107,7 @@ def _mini_imagenet(root: Path | None, tfds_dir: str | None) -> Parts:
             raise UserError(f"{file} repeats images of another split: {listed(sorted(repeated))}.")
         seen |= set(class_of)
         pictures = FilePictures(root / "images", list(class_of))
-        parts[part] = Examples.named(pictures, list(class_of.values()))
+        parts[part] = Examples.named(pictures, list(class_of.values()), file)
     return parts
 
 
@@ -130,7 +133,8 @@ def _divide(examples: Examples, name: str) -> Parts:
     for part in PARTS:
         if not len(rows := np.flatnonzero(part_of[examples.labels] == part)):
             raise UserError(f"The data has none of the published split's {part} classes.")
-        parts[part] = Examples.named(examples.pictures.take(rows), names[rows].tolist())
+        origin = f"the published {part} classes of {examples.origin}"
+        parts[part] = Examples.named(examples.pictures.take(rows), names[rows].tolist(), origin)
     return parts
 
 
@@ -141,4 +145,5 @@ def _with_rotations(split: Split) -> Split:
         np.concatenate([np.rot90(images, turn, axes=(1, 2)) for turn in turns]),
         np.concatenate([split.labels + turn * len(split.class_names) for turn in turns]),
         tuple(f"{name}/rot{90 * turn:03}" for turn in turns for name in split.class_names),
+        origin=f"{split.origin}, in four rotations",
     )

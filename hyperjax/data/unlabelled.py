@@ -8,11 +8,12 @@ import numpy as np
 from jaxtyping import UInt8
 from PIL import Image
 
-from hyperjax.data import arrays, folders, tfds
 from hyperjax.data.dataset import Preprocessing
-from hyperjax.data.images.loading import Images, decode_all, view_all
-from hyperjax.data.images.pictures import ArrayPictures, FilePictures, Pictures, as_displayed
-from hyperjax.data.images.views import CentreCrop, Window
+from hyperjax.data.images.decoding import as_displayed, eight_bits
+from hyperjax.data.images.loading import Images, Prepared, decode_all, view_all
+from hyperjax.data.images.pictures import ArrayPictures, FilePictures, Pictures
+from hyperjax.data.images.views import View, Window
+from hyperjax.data.sources import arrays, folders, npz, tfds
 from hyperjax.errors import UserError
 
 
@@ -36,10 +37,10 @@ def load_images(
         uint8 images (n, h, w, c), lazy if they are many, and their paths or `SOURCE[ROW]`.
     """
     sources = [source] if isinstance(source, str | os.PathLike) else source
-    pictures, names = _read([os.fspath(each) for each in sources], tfds_dir)
-    shape = preprocessing.shape
-    view = Window(shape) if crop else CentreCrop(shape, preprocessing.crop_fraction)
-    return view_all(pictures, view), tuple(names)
+    pixel_range = preprocessing.pixel_range
+    pictures, names = _read(list(map(os.fspath, sources)), tfds_dir, pixel_range is not None)
+    view = Window(preprocessing.shape) if crop else preprocessing.view
+    return view_all(pictures.in_eight_bits(pixel_range), view), tuple(names)
 
 
 def preprocess(
@@ -57,22 +58,26 @@ def preprocess(
     >>> preprocess([Image.new("RGB", (64, 48)), np.zeros((20, 20), np.uint8)], grey).shape
     (2, 8, 8, 1)
     """
-    view = CentreCrop(preprocessing.shape, preprocessing.crop_fraction)
+    view: View = preprocessing.view
+    pixel_range = preprocessing.pixel_range
     if isinstance(images, Image.Image):
-        return view(as_displayed(images))[None].copy()
+        return view(eight_bits(as_displayed(images), pixel_range))[None].copy().view(Prepared)
+    if isinstance(images, Prepared) and images.shape[-3:] == view.shape:
+        view = View(view.shape)  # which crops nothing
     if hasattr(images, "__array__"):
         array = np.asarray(images)
         is_single = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)
-        batch = arrays.as_images(array[None] if is_single else array, "The array of images")
-        return decode_all(ArrayPictures(batch), view)[0]
+        where, deep = "The array of images", pixel_range is not None
+        batch = arrays.as_images(array[None] if is_single else array, where, deep)
+        return decode_all(ArrayPictures(batch).in_eight_bits(pixel_range), view)[0].view(Prepared)
     if isinstance(images, str | bytes | os.PathLike):
         raise UserError(f"Expected arrays or Pillow images, not {images!r}. Use load_images.")
-    singles = (np.asarray(i)[None] if hasattr(i, "__array__") else i for i in images)
+    singles = (np.asanyarray(i)[None] if hasattr(i, "__array__") else i for i in images)
     batches = [preprocess(single, preprocessing) for single in singles]
-    return np.concatenate([np.empty((0, *view.shape), np.uint8), *batches])
+    return np.concatenate([np.empty((0, *view.shape), np.uint8), *batches]).view(Prepared)
 
 
-def _read(sources: list[str], tfds_dir: str | None) -> tuple[Pictures, list[str]]:
+def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[Pictures, list[str]]:
     if not sources:
         raise UserError("No images were given.")
     first = sources[0]
@@ -81,8 +86,8 @@ def _read(sources: list[str], tfds_dir: str | None) -> tuple[Pictures, list[str]
             return _numbered(arrays.read_digits()["test"].pictures, first)
         return _numbered(tfds.read_unlabelled(first, tfds_dir), first)
     paths = [folders.existing(source) for source in sources]
-    if len(paths) == 1 and (files := arrays.npz_files(paths[0])):
-        images, file = arrays.read_npz_images(files)
+    if len(paths) == 1 and (files := npz.npz_files(paths[0])):
+        images, file = npz.read_npz_images(files, deep)
         return _numbered(ArrayPictures(images), str(file))
     names = []
     for path in paths:

@@ -29,11 +29,14 @@ def load():
 
 @pytest.fixture
 def paint():
-    """Write an image of one colour."""
+    """Write an image of one colour. A `speck` in its last pixel gives it some contrast."""
 
-    def paint(path, colour=(10, 20, 30), size=(8, 8)):
+    def paint(path, colour=(10, 20, 30), size=(8, 8), speck=False):
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.new("L" if isinstance(colour, int) else "RGB", size, colour).save(path, "PNG")
+        image = Image.new("L" if isinstance(colour, int) else "RGB", size, colour)
+        if speck:
+            image.paste("white", (size[0] * 7 // 8, size[1] * 7 // 8, *size))
+        image.save(path, "PNG")
 
     return paint
 
@@ -45,7 +48,7 @@ def classes(paint):
 
     def classes(root, names, count=5):
         for name, index in itertools.product(names, range(count)):
-            paint(root / name / f"{index}.png", next(levels))
+            paint(root / name / f"{index}.png", next(levels), speck=True)
         return root
 
     return classes

@@ -72,7 +72,6 @@ def test_one_file_with_both_parts(tmp_path, load, names):
         ({"image": IMAGES / 127.5 - 1}, "before any normalisation"),
         ({"image": IMAGES / 100}, "before any normalisation"),
         ({"image": IMAGES * np.nan}, "values from nan"),
-        ({"image": IMAGES.astype(np.uint16) * 257}, "from 0 to 255"),
         ({"image": IMAGES.astype(object)}, "Python objects"),
         ({"image": IMAGES[:9]}, "at least one image"),
         ({"label": LABELS[:11]}, "3 images need one label each"),
@@ -128,8 +127,7 @@ def test_class_names_follow_the_labels(tmp_path, load, text, first_label):
 
 
 @pytest.mark.parametrize(
-    ("content", "message"),
-    [(b"name\na\nb\nc", "4 names"), (b"a\nb\na", "more than once: 'a'"), (b"a\nb\n\xe9", "UTF-8")],
+    ("content", "message"), [(b"name\na\nb\nc", "4 names"), (b"a\nb\na", "more than once: 'a'")]
 )
 def test_class_names_that_cannot_be_right_are_refused(tmp_path, load, content, message):
     (save(tmp_path) / "classes.txt").write_bytes(content)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from hyperjax.data import Augmentation, augmentation
+from hyperjax.data import Augmentation
+from hyperjax.data.feeds import augmentation
 from hyperjax.errors import UserError
 
 PIXELS = np.random.default_rng(0).integers(1, 256, size=(10, 12, 3), dtype=np.uint8)

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,7 +15,8 @@ import psutil
 import pytest
 from PIL import Image
 
-from hyperjax.data import Augmentation, Split, batch_feed, streaming
+from hyperjax.data import Augmentation, Split, batch_feed
+from hyperjax.data.feeds import streaming
 from hyperjax.errors import UserError
 
 EVERYTHING = Augmentation(flip=True, pad=1, resized_crop=True, jitter=0.4, cutout=2, cutmix=0.5)
@@ -153,8 +155,8 @@ def test_random_crops_reach_beyond_the_centre(
 ):
     # Red rises from left to right and green from top to bottom, so a crop shows where it was.
     y, x = np.mgrid[:32, :64]
-    ramps = Image.fromarray(np.dstack([4 * x, 4 * y, 0 * x]).astype(np.uint8))
-    for name in ("a/0.png", "a/1.png", "b/0.png"):
+    for blue, name in enumerate(["a/0.png", "a/1.png", "b/0.png"]):
+        ramps = Image.fromarray(np.dstack([4 * x, 4 * y, 0 * x + blue]).astype(np.uint8))
         (tmp_path / name).parent.mkdir(exist_ok=True)
         ramps.save(tmp_path / name)
     if streamed:
@@ -193,20 +195,27 @@ def test_workers_and_hosts_do_not_change_the_stream(
     ]
 
 
-def test_a_worker_names_a_damaged_image(tmp_path, load, classes, too_large_for_a_device):
+def test_streaming_outlasts_one_damaged_image_but_not_a_lost_disk(
+    tmp_path, load, classes, too_large_for_a_device, capfd
+):
     classes(tmp_path / "train", "ab")
     classes(tmp_path / "test", "ab")
     too_large_for_a_device()
     feed = batch_feed(load(tmp_path).train, Augmentation(), batch_size=4, seed=0, workers=1)
     (tmp_path / "train/b/2.png").write_text("?")
-    with pytest.raises(UserError, match=r"train/b/2\.png"):
-        take(feed, 0, 3)
+    pixels, labels, *_ = take(feed, 0, 5)
+    assert sorted(pixels[:, 0]) == sorted([0, 1, 2, 3, 4, 5, 6, 8, 8, 9] * 2)
+    assert (labels == pixels[:, 0] // 5).all()
+    assert "train/b/2.png" in capfd.readouterr().err
+    shutil.rmtree(tmp_path / "train")
+    with pytest.raises(UserError, match="No such file"):
+        take(feed, 0, 1)
 
 
 TRAINING = """
 import signal, sys
 from hyperjax import data
-data.decoding.RESIDENT_BYTES = 1
+data.images.loading.RESIDENT_BYTES = 1
 options = dict(image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0)
 split = data.load_dataset("", sys.argv[1], **options).train
 stream = data.batch_feed(split, data.Augmentation(), batch_size=4, seed=0, workers=1).inputs(0)

@@ -76,7 +76,11 @@ def mini_imagenet(tmp_path, paint):
         rows = ["filename,label"]
         for wnid in wnids:
             for index in range(2):
-                paint(tmp_path / "images" / f"n{wnid:08}{index:08}.jpg", (wnid, 0, 0), (50, 40))
+                paint(
+                    tmp_path / "images" / f"n{wnid:08}{index:08}.jpg",
+                    (wnid, 99 * index, 0),
+                    (50, 40),
+                )
                 rows.append(f"n{wnid:08}{index:08}.jpg,n{wnid:08}")
         (tmp_path / f"{part}.csv").write_text("\n".join(rows) + "\n")
     return tmp_path

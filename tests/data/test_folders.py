@@ -6,7 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
-from hyperjax.data import LazyImages, pictures, store
+from hyperjax.data import LazyImages
+from hyperjax.data.images import cache as store
+from hyperjax.data.images import pictures
 from hyperjax.errors import UserError
 
 
@@ -17,7 +19,7 @@ def levels(split):
 def test_a_photo_folder(tmp_path, load, paint, caplog):
     paint(tmp_path / "Train" / "cafe\u0301 au lait" / "IMG 1.JPG", (1, 2, 3), (40, 30))
     paint(tmp_path / "Train" / "cafe\u0301 au lait" / "2023" / "b.jpeg", 4, (9, 70))
-    paint(tmp_path / "Train" / "bus" / "a.Png", 5)
+    paint(tmp_path / "Train" / "bus" / "a.Png", 5, speck=True)
     paint(tmp_path / "test" / "café au lait" / "a.png", 6)
     for litter in (".DS_Store", "Train/bus/._a.Png", "Train/bus/Thumbs.db", "Train/bus/notes.txt"):
         (tmp_path / litter).write_text("not an image")
@@ -31,15 +33,16 @@ def test_a_photo_folder(tmp_path, load, paint, caplog):
     assert dataset.train.class_names == dataset.test.class_names == ("bus", "café au lait")
     assert (levels(dataset.train), dataset.train.labels.tolist()) == ([5, 4, 1], [0, 1, 1])
     assert (levels(dataset.test), dataset.test.labels.tolist()) == ([6], [1])
-    (warning,) = caplog.messages
+    warning, other = caplog.messages
+    assert other.endswith("may hold data or labels: 'features.npz'.")
     assert warning.endswith("not images: 'bus/notes.txt'.")
     assert sorted(tmp_path.rglob("*")) == before
 
 
 @pytest.mark.parametrize(("size", "shape"), [((12, 7), (7, 12, 1)), ((400, 300), (64, 64, 1))])
 def test_images_of_one_size_keep_it_unless_they_are_large(tmp_path, load, paint, size, shape):
-    for name in ("a/1.png", "a/2.png", "b/1.png"):
-        paint(tmp_path / name, 1, size)
+    for level, name in enumerate(["a/1.png", "a/2.png", "b/1.png"]):
+        paint(tmp_path / name, 100 * level, size)
     assert load(tmp_path).preprocessing.shape == shape
 
 
@@ -75,7 +78,7 @@ def test_val_is_the_test_data_unless_there_is_a_labelled_test(tmp_path, load, cl
         (lambda root: (root / "train/a/x.png").symlink_to("gone"), "a/x.png: No such file"),
         (lambda root: (root / "train/a/up").symlink_to("."), "link to a folder that contains it"),
         (lambda root: (root / "test").rename(root / "exam"), "'exam' beside 'train'"),
-        (lambda root: shutil.rmtree(root / "train"), "but no 'train'"),
+        (lambda root: shutil.rmtree(root / "train"), "no training data"),
         (lambda root: shutil.copytree(root / "test", root / "testing"), "could be the test data"),
         (lambda root: [shutil.rmtree(f) for f in root.glob("test/*")], "test has no class folders"),
     ],
@@ -117,13 +120,15 @@ def test_the_cache_is_used_until_a_file_changes(tmp_path, load, classes, paint, 
 
 def test_a_damaged_or_unwritable_cache_does_no_harm(tmp_path, load, classes, cache):
     expected = levels(load(classes(tmp_path, "ab")).train)
-    (entry,) = cache.iterdir()
-    for damaged in (
-        entry.read_bytes()[:200],
-        entry.read_bytes().replace(b"\7" * 8, b"\0" * 8),
-        b"",
+    for damage in (
+        lambda content: content[:200],
+        lambda content: content.replace(b"\7" * 8, b"\0" * 8),
+        lambda content: content.replace(b"arr_0", b"arr_7"),
+        lambda content: content.replace(b"PK\1\2-\3-\0\0\0\0", b"PK\1\2-\3-\0\0\0\7"),
+        lambda content: b"",
     ):
-        entry.write_bytes(damaged)
+        for entry in cache.iterdir():
+            entry.write_bytes(damage(entry.read_bytes()))
         assert levels(load(tmp_path).train) == expected
     shutil.rmtree(cache)
     cache.write_text("in the way")

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageFile, ImageOps
 
 from hyperjax.data import Preprocessing, load_images, preprocess
-from hyperjax.data.images.pictures import decode
+from hyperjax.data.images.decoding import decode
 from hyperjax.errors import UserError
 
 

@@ -19,7 +19,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hyperjax.data import Preprocessing, load_fewshot_dataset, load_images, prepare
+from hyperjax.data import Preprocessing, load_fewshot_dataset, load_images
+from hyperjax.data.sources import prepare
 from hyperjax.errors import UserError
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)

@@ -6,12 +6,12 @@ from collections.abc import Generator
 import jax
 from jaxtyping import PRNGKeyArray, PyTree
 
-from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.dataset import Split
-from hyperjax.data.images.loading import fits_on_device
+from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.feeds.feed import Batch, Feed, keep_on_device, stored_shape
-from hyperjax.data.order import examples_at, flips_at, host_positions, stream_places
 from hyperjax.data.feeds.streaming import streamed_feed
+from hyperjax.data.images.loading import fits_on_device
+from hyperjax.data.order import examples_at, flips_at, host_positions, stream_places
 from hyperjax.errors import UserError
 
 

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PRNGKeyArray, PyTree
 
-from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.dataset import Split
-from hyperjax.data.images.loading import fits_on_device, resident_pixels
+from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.feeds.feed import Batch, Feed, keep_on_device, stored_shape
+from hyperjax.data.images.loading import fits_on_device, resident_pixels
 from hyperjax.data.order import host_positions
 from hyperjax.data.sources.examples import listed
 from hyperjax.errors import UserError
@@ -59,8 +59,10 @@ def draw_episodes(
     split: Split, *, way: int, shot: int, queries: int, episodes: int, seed: int
 ) -> Int[np.ndarray, "episodes way shot_and_queries"]:
     """Indices into `split.images`, with each class's support first."""
-    if episodes < 1:
-        raise UserError(f"The number of episodes must be 1 or more, not {episodes}.")
+    if not 1 <= episodes <= 1_000_000:
+        raise UserError(
+            f"The number of episodes must be 1 or more, and at most 1,000,000, not {episodes}."
+        )
     members = _members(split, way, shot, queries)
     return np.asarray(_draw_many(jax.random.key(seed), members, way, shot + queries, episodes))
 

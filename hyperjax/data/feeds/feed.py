@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8
 
-from hyperjax.data.feeds.augmentation import Augmentation, augment, paste_patch
 from hyperjax.data.dataset import Split
+from hyperjax.data.feeds.augmentation import Augmentation, augment, paste_patch
 from hyperjax.data.images.loading import decode_all
 from hyperjax.data.images.views import Shape, View
 
@@ -90,7 +90,8 @@ def stored_shape(split: Split, augmentation: Augmentation) -> Shape:
     """
     height, width, channels = split.images.shape[1:]
     if augmentation.resized_crop:
-        sizes = [image.size for image in split.pictures.sample(32, 2 * max(height, width))]
+        sample = split.pictures.sample(32)
+        sizes = [sample.read(index, 2 * max(height, width)).size for index in range(len(sample))]
         widest, tallest = np.max(sizes, axis=0).tolist()
         height, width = min(tallest, 2 * height), min(widest, 2 * width)
     return height, width, channels

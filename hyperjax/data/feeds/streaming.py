@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import multiprocessing
 import os
@@ -18,16 +19,21 @@ import numpy as np
 from jaxtyping import Int, PRNGKeyArray, PyTree, UInt8
 
 from hyperjax.data import order
-from hyperjax.data.feeds.augmentation import CROP_DRAWS, Augmentation, crop_box
 from hyperjax.data.dataset import Split
-from hyperjax.data.images.loading import Images, LazyImages, available_cores
+from hyperjax.data.feeds.augmentation import CROP_DRAWS, Augmentation, crop_box
 from hyperjax.data.feeds.feed import Batch, Feed, make_batch
+from hyperjax.data.images.loading import Images
 from hyperjax.data.images.pictures import Pictures
+from hyperjax.data.images.threads import available_cores
 from hyperjax.data.images.views import Shape, resample
+from hyperjax.errors import UserError
 
 MOST_WORKERS = 32
 # Workers decode pieces of a batch, so that their memory does not grow with the batch.
 PIECE = 32
+STAND_INS = 3  # to try for an unreadable image, before taking the disk itself to be gone
+
+logger = logging.getLogger(__name__)
 
 
 def streamed_feed(
@@ -96,13 +102,23 @@ class _Reader:
         step, piece = divmod(number, len(self.pieces))
         places = order.stream_places(step, self.batch_size, self.pieces[piece])
         indices = order.examples_at(places, self.count, self.seed)
-        if isinstance(self.images, RandomCrops):
-            pixels = np.stack(list(map(self.images.crop, indices.tolist(), places.tolist())))
-        elif isinstance(self.images, LazyImages):
-            pixels = np.stack(list(map(self.images.decode, indices.tolist())))
-        else:
-            pixels = self.images[indices]
-        return pixels.reshape(len(indices), -1), indices
+        if isinstance(self.images, np.ndarray):
+            return self.images[indices].reshape(len(indices), -1), indices
+        pixels, read = zip(*map(self._read, indices.tolist(), places.tolist()), strict=True)
+        return np.stack(pixels).reshape(len(indices), -1), np.array(read, np.int32)
+
+    def _read(self, index: int, place: int, stand_ins: int = STAND_INS) -> tuple[np.ndarray, int]:
+        """All files were whole at the start. One that is damaged since must not end the run."""
+        assert not isinstance(self.images, np.ndarray)
+        try:
+            if isinstance(self.images, RandomCrops):
+                return self.images.crop(index, place), index
+            return self.images.decode(index), index
+        except UserError as error:
+            if not stand_ins:
+                raise
+            logger.warning("%s Another image takes its place; restore it before resuming.", error)
+            return self._read((index + 1) % self.count, place, stand_ins - 1)
 
 
 def _start(reader: _Reader, first_step: int, workers: int, image_bytes: int) -> Any:

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import uuid
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,11 +19,9 @@ def cached(key: str, compute: Callable[[], tuple[np.ndarray, ...]]) -> tuple[np.
     """The arrays that `compute` returns, read from the cache if it holds `key`."""
     file = cache_dir() / "decoded" / f"{key}.npz"
     # An entry that is missing or fails its checksum is computed again.
-    with (
-        contextlib.suppress(OSError, ValueError, EOFError, zipfile.BadZipFile),
-        file.open("rb") as stream,
-    ):
-        arrays = tuple(np.load(stream).values())
+    with contextlib.suppress(Exception), file.open("rb") as stream:
+        archive = np.load(stream)
+        arrays = tuple(archive[f"arr_{index}"] for index in range(archive["count"]))
         with contextlib.suppress(OSError):
             file.touch()
         return arrays
@@ -41,7 +38,7 @@ def _write(file: Path, arrays: tuple[np.ndarray, ...]) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     partial = file.with_name(f"partial-{uuid.uuid4().hex}.npz")
     try:
-        np.savez(partial, *arrays)
+        np.savez(partial, *arrays, count=len(arrays))
         partial.replace(file)
     finally:
         partial.unlink(missing_ok=True)

@@ -1,27 +1,23 @@
 """From stored pictures to arrays: all at once if they fit on a device, otherwise on demand."""
 
-import math
-import os
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import PIL
 from jaxtyping import Float, Int, UInt8
-from tqdm import tqdm
 
-from hyperjax.data.images.pictures import ArrayPictures, Pictures, digest
 from hyperjax.data.images.cache import cached
+from hyperjax.data.images.pictures import ArrayPictures, Pictures
+from hyperjax.data.images.threads import in_threads
 from hyperjax.data.images.views import View
-from hyperjax.errors import UserError
+from hyperjax.hashing import digest
 
 RESIDENT_BYTES = 2**31
-CACHE_VERSION = 1  # Raise it when the same file and view would give other pixels.
+CACHE_VERSION = 2  # Raise it when the same file and view would give other pixels.
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+class Prepared(np.ndarray):
+    """Images that have been scaled and cropped, marked so that a run does not crop them again."""
 
 
 def resident_pixels(count: int, channels: int) -> int:
@@ -33,34 +29,6 @@ def fits_on_device(count: int, shape: tuple[int, ...]) -> bool:
     return shape[0] * shape[1] <= resident_pixels(count, shape[2])
 
 
-def _in_threads(work: Callable[[int], None], count: int, title: str | None = None) -> None:
-    """Call `work` on every index, and report all damaged images at once rather than the first."""
-    threads = min(available_cores(), 16)
-    size = min(math.ceil(count / threads), 64) or 1
-    chunks = [range(start, min(start + size, count)) for start in range(0, count, size)]
-
-    def attempt(chunk: range) -> list[str]:
-        found = []
-        for index in chunk:
-            try:
-                work(index)
-            except UserError as error:
-                found.append(str(error))
-        return found
-
-    problems: list[str] = []
-    with (
-        ThreadPoolExecutor(threads) as pool,
-        tqdm(total=count, desc=title, delay=2, leave=False, disable=None if title else True) as bar,
-    ):
-        for chunk, found in zip(chunks, pool.map(attempt, chunks), strict=True):
-            problems += found
-            bar.update(len(chunk))
-    if problems:
-        more = [f"... and {len(problems) - 20} more."] if len(problems) > 20 else []
-        raise UserError("\n".join(problems[:20] + more))
-
-
 def _decode(pictures: Pictures, view: View, title: str | None = None) -> tuple[np.ndarray, ...]:
     images = np.empty((len(pictures), *view.shape), np.uint8)
     aspects = np.empty(len(pictures), np.float32)
@@ -69,7 +37,7 @@ def _decode(pictures: Pictures, view: View, title: str | None = None) -> tuple[n
         image = pictures.read(index, view.at_least)
         images[index], aspects[index] = view(image), image.width / image.height
 
-    _in_threads(work, len(pictures), title)
+    in_threads(work, len(pictures), title)
     return images, aspects
 
 
@@ -86,7 +54,7 @@ def decode_all(
     else:
         key = digest(CACHE_VERSION, PIL.__version__, pictures.state, view)
         images, aspects = cached(key, lambda: _decode(pictures, view, "Decoding images"))
-    return images, aspects
+    return images.view(Prepared), aspects
 
 
 def _is_unchanged(pictures: Pictures, view: View) -> bool:
@@ -96,17 +64,6 @@ def _is_unchanged(pictures: Pictures, view: View) -> bool:
         and pictures.array.shape[1:] == view.shape
         and view.box(width, height) == (0, 0, width, height)
     )
-
-
-def check_readable(pictures: Pictures) -> None:
-    """Raise if any stored picture is damaged. A success is remembered until the files change."""
-
-    def check() -> tuple[np.ndarray, ...]:
-        _in_threads(lambda index: pictures.read(index, 1).close(), len(pictures), "Checking images")
-        return ()
-
-    if pictures.state is not None:
-        cached(digest("readable", pictures.state), check)
 
 
 @dataclass(frozen=True)
@@ -133,7 +90,7 @@ class LazyImages:
     ) -> UInt8[np.ndarray, "... h w c"]:
         rows = np.arange(len(self))[index]
         images, _ = _decode(self.pictures.take(rows.ravel()), self.view)
-        return images.reshape(*rows.shape, *self.view.shape)
+        return images.reshape(*rows.shape, *self.view.shape).view(Prepared)
 
 
 Images = np.ndarray | LazyImages

@@ -4,82 +4,21 @@ import hashlib
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 from jaxtyping import Int, UInt8
-from PIL import ExifTags, Image
+from PIL import Image
 
+from hyperjax.data.images.cache import cached
+from hyperjax.data.images.decoding import PixelRange, as_displayed, decode, eight_bits, to_levels
+from hyperjax.data.images.threads import in_threads
 from hyperjax.errors import UserError
+from hyperjax.hashing import Checksums, checksum, digest, row_checksums
 
-# Pillow opens more than these, but some (EPS) by running another program.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
 HASHED_BYTES = 2**28
-UPRIGHT = {  # What undoes each EXIF orientation.
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-
-
-def digest(*parts: object) -> str:
-    """A short hash of arrays, and of plain values by their `repr`."""
-    state = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            state.update(repr(part.shape).encode())
-            state.update(np.ascontiguousarray(part).data)
-        else:
-            state.update(repr(part).encode())
-    return state.hexdigest()[:16]
-
-
-def as_displayed(image: Image.Image) -> Image.Image:
-    """What a viewer shows: upright, on a white page, as 8-bit greyscale or RGB."""
-    image.load()  # This turns a TIFF upright, and drops its orientation.
-    # Not `ImageOps.exif_transpose`: it rewrites the other tags, and fails on malformed ones.
-    if (turn := UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))) is not None:
-        image = image.transpose(turn)
-    if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips these at 255 instead of scaling them.
-        pixels = np.asarray(image)
-        peak = 1 if image.mode == "F" else 65535
-        return Image.fromarray(np.rint(np.clip(pixels / peak, 0, 1) * 255).astype(np.uint8))
-    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-    if image.has_transparency_data:
-        page = Image.new("RGBA", image.size, "white")
-        image = Image.alpha_composite(page, image.convert("RGBA"))
-    return image if image.mode == mode else image.convert(mode)
-
-
-def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Image:
-    """Decode an image. A large JPEG may come out smaller, with sides of `at_least` or more."""
-    try:
-        # Given a path, Pillow would map an uncompressed TIFF and scramble it if it is rotated.
-        stream = file.open("rb") if isinstance(file, Path) else file
-        with stream, Image.open(stream, formats=FORMATS) as image:
-            # Pillow only warns until an image is twice its limit.
-            if image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):
-                raise Image.DecompressionBombError(
-                    f"its {image.width} x {image.height} pixels exceed Pillow's limit of "
-                    f"{Image.MAX_IMAGE_PIXELS}"
-                )
-            if at_least:
-                image.draft(None, (at_least, at_least))
-            return as_displayed(image)
-    except Image.UnidentifiedImageError:
-        raise UserError(
-            f"Cannot read the image {name}: it is damaged, or in none of the formats "
-            f"{', '.join(FORMATS)}."
-        ) from None
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {name}: {error}") from error
 
 
 class Pictures(ABC):
@@ -87,25 +26,34 @@ class Pictures(ABC):
 
     #: Changes whenever the stored images do. None for images in memory, which need no cache.
     state: str | None = None
+    #: Whether a program wrote them all alike, so that a sample speaks for the rest.
+    is_prepared = False
 
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
-        """One image as a viewer shows it; see `decode` for `at_least`."""
+        """One image as a viewer shows it, but perhaps deep; see `decode` for `at_least`."""
 
     @abstractmethod
     def fingerprint(self) -> str:
-        """Identifies the content, wherever it is stored."""
+        """Names the content, wherever it is stored."""
+
+    @property
+    @abstractmethod
+    def checksums(self) -> Checksums:
+        """Of each image's stored bytes."""
 
     def take(self, indices: Int[np.ndarray, " n"]) -> "Pictures":
         return Selection(self, indices)
 
-    def sample(self, count: int, at_least: int) -> Iterator[Image.Image]:
+    def sample(self, count: int) -> "Pictures":
         """Up to `count` images, evenly spaced."""
-        stride = math.ceil(len(self) / count)
-        return (self.read(index, at_least) for index in range(0, len(self), stride))
+        return self.take(np.arange(0, len(self), math.ceil(len(self) / count)))
+
+    def in_eight_bits(self, pixel_range: PixelRange | None) -> "Pictures":
+        return _EightBits(self, pixel_range)
 
 
 class Selection(Pictures):
@@ -124,15 +72,38 @@ class Selection(Pictures):
     def fingerprint(self) -> str:
         return digest(self.pictures.fingerprint(), self.indices)
 
+    @property
+    def checksums(self) -> Checksums:
+        return self.pictures.checksums[self.indices]
+
+
+class _EightBits(Pictures):
+    def __init__(self, pictures: Pictures, pixel_range: PixelRange | None) -> None:
+        self.pictures, self.pixel_range = pictures, pixel_range
+        self.state = pictures.state and digest(pictures.state, pixel_range)
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def read(self, index: int, at_least: int | None = None) -> Image.Image:
+        return eight_bits(self.pictures.read(index, at_least), self.pixel_range)
+
+    def fingerprint(self) -> str:
+        return self.pictures.fingerprint()
+
+    @property
+    def checksums(self) -> Checksums:
+        return self.pictures.checksums
+
 
 def from_array(pixels: UInt8[np.ndarray, "h w c"]) -> Image.Image:
     return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
 
 
 class ArrayPictures(Pictures):
-    """Images of one size, in memory."""
+    """Images of one size, in memory. If they are not uint8, only `in_eight_bits` can be read."""
 
-    def __init__(self, array: UInt8[np.ndarray, "n h w c"]) -> None:
+    def __init__(self, array: np.ndarray) -> None:
         self.array = array
 
     def __len__(self) -> int:
@@ -143,6 +114,16 @@ class ArrayPictures(Pictures):
 
     def fingerprint(self) -> str:
         return digest(self.array)
+
+    @cached_property
+    def checksums(self) -> Checksums:
+        return row_checksums(self.array)
+
+    def in_eight_bits(self, pixel_range: PixelRange | None) -> Pictures:
+        if self.array.dtype == np.uint8:
+            return self
+        assert pixel_range is not None
+        return ArrayPictures(np.stack([to_levels(image, pixel_range) for image in self.array]))
 
 
 class FilePictures(Pictures):
@@ -176,11 +157,26 @@ class FilePictures(Pictures):
         return decode(path, str(path), at_least)
 
     def fingerprint(self) -> str:
-        """From the size of every file, and the bytes of evenly spaced ones: all, up to 256 MiB."""
+        """From the size of every file, and the bytes of evenly spaced ones: all, up to 256 MiB.
+
+        Work directories are named after it, so it must not change. `checksums` misses nothing.
+        """
         content = hashlib.sha256()
         for index in range(0, len(self), math.ceil(self.total_bytes / HASHED_BYTES)):
-            try:
-                content.update(self.path(index).read_bytes())
-            except OSError as error:
-                raise UserError(f"Cannot read the image {self.path(index)}: {error}") from error
+            content.update(self._bytes(index))
         return digest(self.sizes_digest, content.hexdigest())
+
+    @cached_property
+    def checksums(self) -> Checksums:
+        def compute() -> tuple[np.ndarray]:
+            sums = np.empty(len(self), np.uint64)
+            in_threads(lambda i: sums.put(i, checksum(self._bytes(i))), len(self), "Reading files")
+            return (sums,)
+
+        return cached(digest("checksums", self.state), compute)[0]
+
+    def _bytes(self, index: int) -> bytes:
+        try:
+            return self.path(index).read_bytes()
+        except OSError as error:
+            raise UserError(f"Cannot read the image {self.path(index)}: {error}") from error

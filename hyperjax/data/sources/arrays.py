@@ -1,70 +1,12 @@
-"""Data in arrays: `.npz` files as people save them, and scikit-learn's digits."""
-
-import zipfile
-import zlib
-from pathlib import Path
+"""Images and labels in arrays of any usual layout and type, and scikit-learn's digits."""
 
 import numpy as np
-from jaxtyping import Int, UInt8
 
-from hyperjax.data import folders
 from hyperjax.data.images.pictures import ArrayPictures
-from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
-from hyperjax.data.sources.tables import composed, read_class_names
+from hyperjax.data.sources.examples import Examples, Parts
 from hyperjax.errors import UserError
 
-# What an array's name may be, besides its part, in lower case. `np.savez(file, x, y)` gives arr_0.
-ROLES = {
-    **dict.fromkeys(["image", "images", "img", "imgs", "x", "data", "arr_0"], "images"),
-    **dict.fromkeys(["label", "labels", "y", "target", "targets", "arr_1"], "labels"),
-}
-
-Location = tuple[Path, str]  # A file, and the name of an array in it.
-
-
-def npz_files(path: Path) -> list[Path]:
-    """The `.npz` files that are the data at `path`. A stray one among photographs is not."""
-    if not path.is_dir():
-        return [path] if path.suffix.lower() == ".npz" else []
-    files = [path / e.name for e in folders.entries(path) if e.name.lower().endswith(".npz")]
-    named = [file for file in files if file.stem.lower() in PART_NAMES]
-    return named or ([] if folders.has_images(path) else files)
-
-
-def read_npz(files: list[Path]) -> Parts:
-    """The labelled parts in some `.npz` files, named by the `classes.txt` beside them."""
-    found = _locate(files)
-    if "train" not in found:
-        raise UserError(
-            f"There is no training data in {listed(files)}: expected train.npz, or arrays such "
-            "as x_train and y_train."
-        )
-    images, labels = {}, {}
-    for part, arrays in found.items():
-        if missing := {"images", "labels"} - set(arrays):
-            ((file, key),) = arrays.values()
-            raise UserError(
-                f"{file} has {key!r} but no {part} {missing.pop()}. Name the arrays 'image' and "
-                f"'label', not {listed(_keys(file))}."
-            )
-        images[part] = as_images(*_load(*arrays["images"]))
-        labels[part] = _as_labels(*_load(*arrays["labels"]), count=len(images[part]))
-    names = _class_names(files[0].with_name("classes.txt"), labels["train"])
-    parts = {}
-    for part in found:
-        values, indices = np.unique(labels[part], return_inverse=True)
-        class_names = tuple(names.get(value, composed(str(value))) for value in values.tolist())
-        parts[part] = Examples(ArrayPictures(images[part]), indices.astype(np.int32), class_names)
-    return parts
-
-
-def read_npz_images(files: list[Path]) -> tuple[UInt8[np.ndarray, "n h w c"], Path]:
-    """The test images in some `.npz` files, or the nearest to that, and the file they are in."""
-    found = _locate(files)
-    for part in ("test", "validation", "train"):
-        if location := found.get(part, {}).get("images"):
-            return as_images(*_load(*location)), location[0]
-    raise UserError(f"There is no array named 'image' in {listed(files)}.")
+_DARKEST_PEAK = 16  # Floats that stay below this, and are not from 0 to 1, have been normalised.
 
 
 def read_digits() -> Parts:
@@ -72,18 +14,22 @@ def read_digits() -> Parts:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    images, labels = as_images(digits.images / 16, "digits"), digits.target.astype(np.int32)
+    images, labels = as_images(digits.images / 16, "digits", False), digits.target.astype(np.int32)
     is_test = np.zeros(len(labels), bool)
     for digit in range(10):
         is_test[np.flatnonzero(labels == digit)[4::5]] = True
+    names, origin = tuple("0123456789"), "scikit-learn's digits"
     return {
-        part: Examples(ArrayPictures(images[rows]), labels[rows], tuple("0123456789"))
+        part: Examples(ArrayPictures(images[rows]), labels[rows], names, origin)
         for part, rows in (("train", ~is_test), ("test", is_test))
     }
 
 
-def as_images(array: np.ndarray, where: str) -> UInt8[np.ndarray, "n h w c"]:
-    """A batch of images in any usual layout and type, as uint8 with channels last."""
+def as_images(array: np.ndarray, where: str, deep: bool | None) -> np.ndarray:
+    """A batch of images with channels last: as uint8, unless they are `deep`.
+
+    None takes them as deep if their values need more than 8 bits.
+    """
     shape = array.shape
     if array.ndim == 3:
         array = array[..., None]
@@ -96,21 +42,37 @@ def as_images(array: np.ndarray, where: str) -> UInt8[np.ndarray, "n h w c"]:
         )
     if array.dtype.kind not in "buif":
         raise UserError(f"{where} holds {array.dtype}, not pixel values.")
-    if array.dtype != np.uint8:
-        low, high = array.min(), array.max()
-        if array.dtype.kind in "bf" and low >= 0 and high <= 1:
-            array = np.rint(array * np.float32(255))
-        elif not (low >= 0 and high <= 255 and (array.dtype.kind != "f" or high >= 16)):
+    if array.dtype == np.uint8:
+        return np.ascontiguousarray(array)
+    low, high, is_float = array.min(), array.max(), array.dtype.kind in "bf"
+    is_measured = np.isfinite([low, high]).all() and (not is_float or high >= _DARKEST_PEAK)
+    if deep is None:
+        deep = bool(is_measured and (low < 0 or high > 255))
+    if deep and np.isfinite([low, high]).all():
+        return np.ascontiguousarray(array)
+    if is_float and low >= 0 and high <= 1:
+        array = array * np.float32(255)
+    elif not (is_measured and low >= 0 and high <= 255):
+        raise UserError(
+            f"{where} has values from {low} to {high}. Pixels must run from 0 to 255, or from 0 "
+            "to 1 as floats, or be as deep as the training images: save them before any "
+            "normalisation."
+        )
+    return np.ascontiguousarray(np.rint(array) if is_float else array, np.uint8)
+
+
+def check_last_channel(images: np.ndarray, where: str) -> None:
+    """A second or fourth channel is read as opacity, which would lose a band of measurements."""
+    if images.shape[-1] in (2, 4):
+        last = images[..., -1]
+        if images.dtype != np.uint8 or np.mean((last == 0) | (last == 255)) < 0.5:
             raise UserError(
-                f"{where} has values from {low} to {high}. Pixels must run from 0 to 255, or "
-                "from 0 to 1 as floats: save them before any normalisation."
+                f"{where} has {images.shape[-1]} channels, and the last does not look like "
+                "opacity, which is mostly 0 or 255. Keep one channel, or three."
             )
-        elif array.dtype.kind == "f":
-            array = np.rint(array)
-    return np.ascontiguousarray(array, np.uint8)
 
 
-def _as_labels(array: np.ndarray, where: str, count: int) -> np.ndarray:
+def as_labels(array: np.ndarray, where: str, count: int) -> np.ndarray:
     """One whole number or name an image, from a vector, a column or one-hot rows."""
     if array.shape in ((count, 1), (1, count)):
         array = array.ravel()
@@ -133,65 +95,3 @@ def _as_labels(array: np.ndarray, where: str, count: int) -> np.ndarray:
 
 def _is_one_hot(array: np.ndarray) -> bool:
     return bool(np.isin(array, (0, 1)).all() and (array.sum(axis=1) == 1).all())
-
-
-def _class_names(file: Path, labels: Int[np.ndarray, " n"]) -> dict[int, str]:
-    """The name of each numeric label. A count that does not fit could shift every name."""
-    if labels.dtype.kind == "U" or not file.exists():
-        return {}
-    names, low, high = read_class_names(file), labels.min(), labels.max()
-    if len(names) == high + 1:
-        return dict(enumerate(names))
-    if len(names) == high and low == 1:
-        return dict(enumerate(names, start=1))
-    raise UserError(
-        f"{file} has {len(names)} names, but the training labels run from {low} to {high}. "
-        "It needs one line for each label, and no header."
-    )
-
-
-def _locate(files: list[Path]) -> dict[str, dict[str, Location]]:
-    """Where each part's images and labels are, from the names of the arrays and the files."""
-    found: dict[str, dict[str, Location]] = {}
-    for file in files:
-        keys, recognised = _keys(file), False
-        for key in keys:
-            words = key.lower().split("_")
-            role = ROLES.get("_".join(word for word in words if word not in PART_NAMES))
-            if role is None:
-                continue
-            words += file.stem.lower().replace("-", "_").split("_")
-            part = next((PART_NAMES[word] for word in words if word in PART_NAMES), "train")
-            first = found.setdefault(part, {}).setdefault(role, (file, key))
-            if first != (file, key):
-                raise UserError(
-                    f"Both {first[1]!r} in {first[0]} and {key!r} in {file} could be the {part} "
-                    f"{role}. Keep one of them."
-                )
-            recognised = True
-        if not recognised:
-            raise UserError(f"{file} needs arrays named 'image' and 'label', not {listed(keys)}.")
-    return found
-
-
-def _keys(file: Path) -> list[str]:
-    try:
-        with zipfile.ZipFile(file) as archive:
-            return [name.removesuffix(".npy") for name in archive.namelist()]
-    except (OSError, zipfile.BadZipFile) as error:
-        raise UserError(f"Cannot read {file} as an .npz file: {error}.") from None
-
-
-def _load(file: Path, key: str) -> tuple[np.ndarray, str]:
-    """An array, and what to call it in a message."""
-    where = f"{key!r} in {file}"
-    try:
-        with np.load(file, allow_pickle=False) as archive:
-            return np.asarray(archive[key]), where
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
-            raise UserError(
-                f"{where} holds Python objects, which are unsafe to load. Save numbers or "
-                "strings, and keep images of mixed sizes in class folders."
-            ) from None
-        raise UserError(f"Cannot read {where}: {error}.") from None

@@ -1,13 +1,20 @@
 """Data in folders of image files, as people keep them."""
 
-import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from hyperjax.data.images.pictures import FilePictures
-from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
-from hyperjax.data.sources.tables import composed
+from hyperjax.data.sources.examples import (
+    PART_NAMES,
+    Examples,
+    Parts,
+    Reading,
+    listed,
+    part_in,
+    report_left_out,
+)
+from hyperjax.data.sources.tables import composed, readable
 from hyperjax.errors import UserError
 
 EXTENSIONS = (
@@ -17,8 +24,6 @@ EXTENSIONS = (
     *(".heic", ".heif", ".jxl"),
 )
 LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "icon\r"}
-
-logger = logging.getLogger(__name__)
 
 
 def existing(path: str) -> Path:
@@ -42,34 +47,29 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / entry.name for entry in entries(folder) if entry.is_dir()]
 
 
-def _walk(folder: Path, prefix: str, ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
+def walk(folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()) -> Iterator[str]:
     if (real := folder.resolve()) in ancestors:
         raise UserError(f"{folder} is a link to a folder that contains it.")
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _walk(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
+            yield from walk(folder / entry.name, f"{prefix}{entry.name}/", (*ancestors, real))
         else:
             yield prefix + entry.name
 
 
-def _is_image(name: str) -> bool:
+def is_image(name: str) -> bool:
     return name.lower().endswith(EXTENSIONS)
 
 
 def has_images(folder: Path) -> bool:
-    return any(map(_is_image, _walk(folder, "")))
-
-
-def _report_skipped(root: Path, names: list[str], reason: str) -> None:
-    if names:
-        logger.warning("In %s, left out %s: %s.", root, reason, listed(names))
+    return any(map(is_image, walk(folder)))
 
 
 def image_files(folder: Path) -> list[str]:
     """The images at any depth in `folder`, by their paths from it."""
-    names = list(_walk(folder, ""))
-    _report_skipped(folder, [n for n in names if not _is_image(n)], "files that are not images")
-    if not (images := list(filter(_is_image, names))):
+    names = list(walk(folder))
+    report_left_out(folder, [n for n in names if not is_image(n)], "files that are not images")
+    if not (images := list(filter(is_image, names))):
         raise UserError(f"There are no images in {folder}.")
     return images
 
@@ -78,55 +78,101 @@ def read_classes(root: Path, folders: list[tuple[str, Path]]) -> Examples:
     """The images at any depth in folders under `root`, each given with the name of its class."""
     names, classes, others, empty = [], [], [], []
     for class_name, folder in folders:
-        files = list(_walk(folder, f"{folder.relative_to(root)}/"))
-        images = list(filter(_is_image, files))
+        files = list(walk(folder, f"{folder.relative_to(root)}/"))
+        images = list(filter(is_image, files))
         names += images
         classes += [class_name] * len(images)
-        others += [name for name in files if not _is_image(name)]
+        others += [name for name in files if not is_image(name)]
         if not images:
             empty.append(folder.relative_to(root))
     if empty:
         raise UserError(f"In {root}, these class folders have no images: {listed(empty)}.")
-    _report_skipped(root, others, "files that are not images")
-    return Examples.named(FilePictures(root, names), classes)
+    report_left_out(root, others, "files that are not images")
+    return Examples.named(FilePictures(root, names), classes, root)
 
 
 def class_folders(folder: Path) -> list[tuple[str, Path]]:
     """The name and folder of each class in `folder`."""
     if not (found := subfolders(folder)):
-        raise UserError(f"{folder} has no class folders: expected CLASS/IMAGE.jpg inside it.")
-    loose = [e.name for e in entries(folder) if _is_image(e.name) and not e.is_dir()]
-    _report_skipped(folder, loose, "images that are in no class folder")
-    return [(composed(path.name), path) for path in found]
+        raise UserError(
+            f"{folder} has no class folders: expected CLASS/IMAGE.jpg inside it, or a labels.csv "
+            "with the columns filename and label."
+        )
+    loose = [e.name for e in entries(folder) if is_image(e.name) and not e.is_dir()]
+    report_left_out(folder, loose, "images that are in no class folder")
+    return [(readable(path.name), path) for path in found]
 
 
-def part_folders(root: Path) -> dict[str, Path]:
+def part_folders(root: Path, format_1: bool = False) -> dict[str, Path]:
     """The folders of `root` that are parts of a data set. None, if they are its classes."""
-    parts: dict[str, Path] = {}
-    for folder in subfolders(root):
-        part = PART_NAMES.get(folder.name.lower())
-        if part and parts.setdefault(part, folder) != folder:
-            raise UserError(f"Both {parts[part]} and {folder} could be the {part} data.")
-    # Beside bus/ and car/, a train/ with no folders in it is a class.
-    if len(parts) < len(subfolders(root)) and not any(map(subfolders, parts.values())):
+    everything = subfolders(root)
+    exact = {f: PART_NAMES[f.name.lower()] for f in everything if f.name.lower() in PART_NAMES}
+    named = {f: part for f in everything if (part := part_in(f.name)) and not format_1} or exact
+    others = [f for f in everything if f not in named and (format_1 or has_images(f))]
+    # Beside bus/ and car/, a train/ with no folders in it is a class, as is test_tube/ among many.
+    are_several = len(set(named.values())) > 1 and len(others) <= len(named) and not format_1
+    is_alone = not others and (len(named) == 1 or format_1)
+    if not (are_several or is_alone or any(map(subfolders, exact))):
         return {}
+    parts: dict[str, Path] = {}
+    for folder, part in named.items():
+        is_outranked = folder not in exact and part in exact.values()
+        if not is_outranked and parts.setdefault(part, folder) != folder:
+            raise UserError(f"Both {parts[part]} and {folder} could be the {part} data.")
     return parts
 
 
-def read_folders(root: Path) -> Parts:
+def is_wrapper(outer: Path, inner: Path) -> bool:
+    """Whether `outer` has no images of its own, and `inner` has more in it than images."""
+    holds_more = any(e.is_dir() or e.name.endswith((".csv", ".npz")) for e in entries(inner))
+    return holds_more and not any(is_image(entry.name) for entry in entries(outer))
+
+
+def unwrapped(folder: Path) -> Path:
+    """seg_train/seg_train/ or train/images/, as archives leave them, is the part's own folder."""
+    match subfolders(folder):
+        case [inner] if inner.name in (folder.name, "images") and is_wrapper(folder, inner):
+            return inner
+    return folder
+
+
+def has_class_folders(root: Path) -> bool:
+    parts = part_folders(root)
+    folder = parts.get("train") or next(iter(parts.values()), root)
+    return sum(map(has_images, subfolders(unwrapped(folder)))) > 1
+
+
+def read_folders(root: Path, reading: Reading) -> Parts:
     """Class folders, in `root` itself or in its train/, val/ and test/."""
-    parts = part_folders(root) or {"train": root}
-    if "train" not in parts:
-        raise UserError(f"{root} has {listed(p.name for p in parts.values())} but no 'train'.")
-    if root not in parts.values():
-        others = [folder.name for folder in subfolders(root) if folder not in parts.values()]
-        if others and len(parts) == 1:
+    parts = part_folders(root, reading.format_1)
+    if not parts:
+        classes = class_folders(root)
+        if not reading.format_1 and all(len(part_folders(folder)) > 1 for _, folder in classes):
             raise UserError(
-                f"{root} has {listed(others)} beside {parts['train'].name!r}. Name the folder of "
-                f"test images 'test' or 'val'; or if these are classes, rename {parts['train']}."
+                f"Each folder in {root} has its own training and test folders. Arrange them as "
+                "train/CLASS and test/CLASS, or give one of them as the data."
             )
-        _report_skipped(root, others, "folders other than train, val and test")
+        return {"train": read_classes(root, classes)}
+    others = [folder.name for folder in subfolders(root) if folder not in parts.values()]
+    if list(parts) == ["train"] and (
+        rivals := [name for name in others if has_images(root / name)]
+    ):
+        raise UserError(
+            f"{root} has {listed(rivals)} beside {parts['train'].name!r}. Name the folder of "
+            f"test images 'test' or 'val'; or if these are classes, rename {parts['train']}."
+        )
+    report_left_out(root, others, "folders other than train, val and test")
+    loose = [entry.name for entry in entries(root) if is_image(entry.name)]
+    report_left_out(root, loose, "images that are in no class folder")
+    if not reading.format_1:
+        parts = {part: unwrapped(folder) for part, folder in parts.items()}
     # ImageNet and competitions come with a test/ whose labels are secret.
-    if {"validation", "test"} <= set(parts) and not subfolders(parts["test"]):
-        logger.warning("%s has no class folders, so val is the test data.", parts.pop("test"))
+    if len(parts) > 1 and "test" in parts and _is_unlabelled(parts["test"]):
+        name = parts.pop("test").relative_to(root)
+        report_left_out(root, [name], "a test folder with no classes, which --predict can classify")
     return {part: read_classes(folder, class_folders(folder)) for part, folder in parts.items()}
+
+
+def _is_unlabelled(folder: Path) -> bool:
+    inner = [each.name for each in subfolders(folder)]
+    return inner in ([], [folder.name], ["images"]) and has_images(folder)

@@ -13,9 +13,11 @@ from jaxtyping import Int
 from PIL import Image
 from tqdm import tqdm
 
-from hyperjax.data.images.pictures import Pictures, decode, digest
 from hyperjax.data.images.cache import cached
+from hyperjax.data.images.decoding import decode
+from hyperjax.data.images.pictures import Pictures
 from hyperjax.errors import UserError
+from hyperjax.hashing import Checksums, checksum, digest
 
 
 class _ArrayRecords:
@@ -73,6 +75,8 @@ class RecordPictures(Pictures):
     The first use reads every record once, for its address, features and checksum, and caches that.
     """
 
+    is_prepared = True
+
     def __init__(
         self, files: list[str], file_format: str, image: str, features: tuple[str, ...]
     ) -> None:
@@ -82,11 +86,11 @@ class RecordPictures(Pictures):
             stats = [epath.Path(file).stat() for file in files]
             self.shards: list[Any] = [FILE_FORMATS[file_format](file) for file in files]
         self.state = digest(files, [(stat.length, stat.mtime) for stat in stats], image)
-        (table,) = cached(digest("index", self.state, features), lambda: self._index(features))
+        (table,) = cached(digest("table", self.state, features), lambda: self._index(features))
         self.shard_of, self.addresses = table[:, 0].astype(np.int32), table[:, 1].copy()
-        self.checksum = digest(table[:, 2])
+        self._fingerprint, self._checksums = digest(table[:, 2]), table[:, 3].astype(np.uint64)
         self.columns: dict[str, Int[np.ndarray, " n"]] = {
-            name: table[:, 3 + i].astype(np.int32) for i, name in enumerate(features)
+            name: table[:, 4 + i].astype(np.int32) for i, name in enumerate(features)
         }
 
     def _index(self, features: tuple[str, ...]) -> tuple[np.ndarray]:
@@ -95,10 +99,10 @@ class RecordPictures(Pictures):
             with _naming_damage(self.shards[number].file):
                 for address, record in self.shards[number]:
                     example = _parse(record)
-                    checksum = zlib.crc32(example[self.image].bytes_list.value[0])
+                    image = example[self.image].bytes_list.value[0]
                     values = [example[name].int64_list.value[0] for name in features]
-                    rows.append([number, address, checksum, *values])
-            return np.array(rows, np.int64).reshape(-1, 3 + len(features))
+                    rows.append([number, address, zlib.crc32(image), checksum(image), *values])
+            return np.array(rows, np.int64).reshape(-1, 4 + len(features))
 
         count = len(self.shards)
         with ThreadPoolExecutor(16) as pool:
@@ -116,7 +120,11 @@ class RecordPictures(Pictures):
         return decode(io.BytesIO(encoded), f"at {address} in {shard.file}", at_least)
 
     def fingerprint(self) -> str:
-        return self.checksum
+        return self._fingerprint
+
+    @property
+    def checksums(self) -> Checksums:
+        return self._checksums
 
 
 def _allow_open_files(count: int) -> None:

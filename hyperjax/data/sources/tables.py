@@ -1,15 +1,24 @@
-"""The text files that come with data: lists of class names, and tables of two columns."""
+"""The text files that come with data: lists of class names, and tables."""
 
 import csv
+import io
+import os
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from bs4.dammit import UnicodeDammit
 from jaxtyping import Int
 
-from hyperjax.data.sources.examples import listed
+from hyperjax.data.sources.examples import Reading, listed
 from hyperjax.errors import UserError
+
+LARGEST_FILE = 2**30
+DELIMITERS = ",;\t|"
+
+Row = tuple[int, list[str]]  # The number of a line, and its cells.
 
 
 def composed(name: str) -> str:
@@ -17,30 +26,49 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def _lines(file: Path) -> list[str]:
+def spaced(name: str) -> str:
+    """A doubled or non-breaking space does not make another name."""
+    return " ".join(name.split())
+
+
+def _as_text(content: bytes) -> str:
+    """By its byte order mark, or else as UTF-8, or else as Excel saves it on Windows."""
+    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+    return composed(decoded.unicode_markup or "")
+
+
+def readable(file_name: str) -> str:
+    """A file's name as a file manager shows it, even if it is not UTF-8."""
+    return file_name if file_name.isascii() else _as_text(os.fsencode(file_name))
+
+
+def _read_text(file: Path) -> io.StringIO:
     try:
-        return composed(file.read_text(encoding="utf-8-sig")).split("\n")
-    except UnicodeDecodeError:
-        raise UserError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        if file.stat().st_size > LARGEST_FILE:
+            raise UserError(f"{file} is over the limit of 1 GiB for a table.")
+        return io.StringIO(_as_text(file.read_bytes()), newline=None)
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.") from None
 
 
-def read_class_names(file: Path) -> tuple[str, ...]:
-    """One name a line."""
-    names = tuple(name for line in _lines(file) if (name := line.strip()))
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{file} names a class more than once: {listed(repeated)}.")
-    return names
+def read_rows(file: Path, delimiter: str) -> Iterator[Row]:
+    """The rows that are not empty."""
+    reader = csv.reader(_read_text(file), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise UserError(f"{file}, line {reader.line_num}: {error}.") from None
 
 
 def read_mapping(file: Path, key: str, value: str) -> dict[str, str]:
     """Two columns of a CSV file, found by their headings, as a dictionary in the file's order."""
-    rows = _rows_from_header(file, key, value)
-    header = [cell.lower() for cell in rows[0][1]]
+    headings, rows = _header_and_rows(file, key, value)
+    header = [cell.lower() for cell in headings]
     mapping: dict[str, str] = {}
-    for line, cells in rows[1:]:
-        if not any(cells) or cells == rows[0][1]:
+    for line, cells in rows:
+        if cells == headings:
             continue
         row = dict(zip(header, cells, strict=False))
         if any(cells[len(header) :]) or not (row.get(key) and row.get(value)):
@@ -57,31 +85,36 @@ def read_mapping(file: Path, key: str, value: str) -> dict[str, str]:
     return mapping
 
 
-def _rows_from_header(file: Path, *headings: str) -> list[tuple[int, list[str]]]:
-    """Numbered rows from the header on, split at the delimiter that reveals the header."""
-    lines = _lines(file)
-    for delimiter in ",;\t|":
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-        try:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
-        except csv.Error as error:
-            raise UserError(f"{file}, line {reader.line_num}: {error}.") from None
-        for start, (_, cells) in enumerate(rows):
+def _header_and_rows(file: Path, *headings: str) -> tuple[list[str], Iterator[Row]]:
+    """Split at the delimiter that reveals the header."""
+    for delimiter in DELIMITERS:
+        for _, cells in (rows := read_rows(file, delimiter)):
             if set(headings) <= {cell.lower() for cell in cells}:
-                return rows[start:]
+                return cells, rows
     raise UserError(f"{file} needs a header row with the columns {listed(headings)}.")
 
 
-def _spaced(name: str) -> str:
-    """A doubled or non-breaking space does not make another name."""
-    return " ".join(name.split())
+def read_class_names(file: Path, low: int, high: int, reading: Reading) -> dict[int, str]:
+    """The names of the labels from `low` to `high`, one a line, unless they might be shifted."""
+    names = [name for line in _read_text(file) if (name := line.strip())]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise UserError(f"{file} names a class more than once: {listed(repeated)}.")
+    fits = high + 1 <= len(names) if reading.some_classes else high + 1 == len(names)
+    if fits and (low == 0 or reading.format_1):
+        return dict(enumerate(names))
+    if high == len(names) and (low == 1 or (low > 0 and reading.some_classes)):
+        return dict(enumerate(names, start=1))
+    raise UserError(
+        f"{file} has {len(names)} names, but the labels run from {low} to {high}. It needs one "
+        "line for each label, from 0 or from 1 up to the highest, and no header."
+    )
 
 
 def read_superclasses(file: Path, class_names: tuple[str, ...]) -> Int[np.ndarray, " classes"]:
     """The superclass of each class, numbered in the order of the superclasses' names."""
     table = read_mapping(file, "class", "superclass")
-    superclass_of = {_spaced(name): _spaced(superclass) for name, superclass in table.items()}
-    if missing := [name for name in class_names if _spaced(name) not in superclass_of]:
+    superclass_of = {spaced(name): spaced(superclass) for name, superclass in table.items()}
+    if missing := [name for name in class_names if spaced(name) not in superclass_of]:
         raise UserError(f"{file} gives no superclass for the classes {listed(missing)}.")
-    names = [superclass_of[_spaced(name)] for name in class_names]
+    names = [superclass_of[spaced(name)] for name in class_names]
     return np.unique(names, return_inverse=True)[1].astype(np.int32)

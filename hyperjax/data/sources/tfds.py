@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Int
 
 from hyperjax.data.images.pictures import Pictures
+from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed, report_left_out
 from hyperjax.data.sources.records import FILE_FORMATS, RecordPictures
-from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
 from hyperjax.errors import UserError
 
 #: NAME, NAME/CONFIG or either with :VERSION. Not NAMESPACE:NAME, which would run downloaded code.
@@ -27,17 +27,21 @@ def read_labelled(name: str, folder: str | None) -> tuple[Parts, Int[np.ndarray,
     splits = {PART_NAMES[split]: split for split in info.splits if split in PART_NAMES}
     if "train" not in splits:
         raise UserError(f"{name} has no training split, only {listed(info.splits)}.")
+    others = [split for split in info.splits if split not in splits.values()]
+    report_left_out(name, others, "splits other than train, validation and test")
     parts, superclasses = {}, None
     for part, split in splits.items():
         pictures = _pictures(info, [split], (label, *coarse))
         labels = pictures.columns[label]
         if part != "train" and labels.max() < 0:
-            continue  # The labels are secret, as ImageNet's test labels are.
+            report_left_out(name, [split], "a split with no labels")
+            continue
         if labels.min() < 0:
             raise UserError(f"Some images in the {split} split of {name} have no label.")
         present, first, labels = np.unique(labels, return_index=True, return_inverse=True)
-        names = info.features[label].names
-        parts[part] = Examples(pictures, labels.astype(np.int32), tuple(names[k] for k in present))
+        names = tuple(np.array(info.features[label].names, object)[present])
+        origin = f"the {split} split of TFDS's {name}"
+        parts[part] = Examples(pictures, labels.astype(np.int32), names, origin)
         if part == "train" and coarse:
             superclasses = pictures.columns["coarse_label"][first]
     return parts, superclasses
@@ -58,13 +62,14 @@ def read_omniglot(folder: str | None) -> Examples:
     alphabets = info.features["alphabet"].names
     characters = zip(*pictures.columns.values(), strict=True)
     names = [f"{alphabets[alphabet]}/character{index + 1:02}" for alphabet, index in characters]
-    return Examples.named(pictures, names)
+    return Examples.named(pictures, names, "TFDS's omniglot")
 
 
 def read_cub(folder: str | None, class_names: list[str]) -> Examples:
     """All birds. TFDS only numbers the species, in the order of `class_names`."""
     pictures = _pictures(_prepared("caltech_birds2011", folder), ["train", "test"], ("label",))
-    return Examples.named(pictures, [class_names[label] for label in pictures.columns["label"]])
+    names = [class_names[label] for label in pictures.columns["label"]]
+    return Examples.named(pictures, names, "TFDS's caltech_birds2011")
 
 
 def _feature(info: Any, kind: str, usual: str) -> str:

@@ -1,0 +1,117 @@
+"""From an image file to what a viewer shows, and from deep pixels to 8 bits."""
+
+import contextlib
+import math
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from jaxtyping import UInt8
+from PIL import ExifTags, Image, PngImagePlugin
+
+from hyperjax.errors import UserError
+
+# Pillow opens more than these, but some (EPS) by running another program.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+UPRIGHT = {  # What undoes each EXIF orientation.
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+#: The values that become black and white, in images of more than 8 bits.
+PixelRange = tuple[float, float]
+
+# Pillow would refuse a whole picture for a colour profile or a comment of over 1 MB.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+
+
+def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Image:
+    """Decode an image. A large JPEG may come out smaller, with sides of `at_least` or more.
+
+    Its `info` has its "name", and its "full_size" from before that.
+    """
+    try:
+        # Given a path, Pillow would map an uncompressed TIFF and scramble it if it is rotated.
+        stream = file.open("rb") if isinstance(file, Path) else file
+        with stream, Image.open(stream, formats=FORMATS) as image:
+            # Pillow only warns until an image is twice its limit.
+            if image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):
+                raise Image.DecompressionBombError(
+                    f"its {image.width} x {image.height} pixels exceed Pillow's limit of "
+                    f"{Image.MAX_IMAGE_PIXELS}"
+                )
+            stored = image.size
+            if at_least:
+                image.draft(None, (at_least, at_least))
+            drafted, shown = image.size, as_displayed(image)
+    except Image.UnidentifiedImageError:
+        raise UserError(
+            f"Cannot read the image {name}: it is damaged, or in none of the formats "
+            f"{', '.join(FORMATS)}."
+        ) from None
+    except Exception as error:  # Pillow's readers raise many kinds for a damaged file
+        raise UserError(f"Cannot read the image {name}: {error}") from error
+    shown.info |= {"name": name, "full_size": stored if shown.size == drafted else stored[::-1]}
+    return shown
+
+
+def as_displayed(image: Image.Image) -> Image.Image:
+    """Upright, on a white page, as greyscale or RGB. A deep image stays deep: see `eight_bits`."""
+    image.load()  # This turns a TIFF upright, and drops its orientation.
+    # Not `ImageOps.exif_transpose`: it rewrites the other tags, and fails on malformed ones.
+    with contextlib.suppress(Exception):  # Without a readable orientation, it stays as it is.
+        image = image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
+    if is_deep(image):
+        return image
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        page = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(page, image.convert("RGBA"))
+    return image if image.mode == mode else image.convert(mode)
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def nominal_peak(image: Image.Image) -> int:
+    """What a viewer shows as white in a deep image."""
+    return 1 if image.mode == "F" else 65535
+
+
+def opaque_values(image: Image.Image) -> np.ndarray:
+    """The pixels of a deep image, without the transparent ones and those that are not numbers."""
+    pixels = np.asarray(image)
+    return pixels[np.isfinite(pixels) & (pixels != image.info.get("transparency", np.nan))]
+
+
+def eight_bits(image: Image.Image, pixel_range: PixelRange | None) -> Image.Image:
+    """Scale a deep image by `pixel_range`, or without one as a viewer would."""
+    if not is_deep(image):
+        return image
+    if pixel_range is None:
+        values, peak = opaque_values(image), nominal_peak(image)
+        if values.min(initial=0) < -peak / 256 or values.max(initial=0) > 1.5 * peak:
+            raise UserError(
+                f"The image {image.info.get('name', 'given')} has values from {values.min():g} to "
+                f"{values.max():g}, and the training images gave no scale for those. Save it with "
+                "8 bits."
+            )
+        pixel_range = 0, peak
+    pixels = np.asarray(image)
+    levels = to_levels(pixels, pixel_range)
+    levels[pixels == image.info.get("transparency", np.nan)] = 255
+    scaled = Image.fromarray(levels)
+    scaled.info["full_size"] = image.size
+    return scaled
+
+
+def to_levels(pixels: np.ndarray, pixel_range: PixelRange) -> UInt8[np.ndarray, "..."]:
+    low, high = map(float, pixel_range)
+    shares = np.nan_to_num((pixels - low) / (high - low))
+    return np.rint(np.clip(shares, 0, 1) * 255).astype(np.uint8)
