@@ -27,7 +27,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     subject = Subject(load(arguments.workdir), Settings(data=arguments.data))
-    test, budget = subject.dataset.test, subject.budget
+    test, budget = subject.test, subject.budget
     rows = subject.sample(len(test.labels), arguments.images)
     model = Partial(lambda forward, images: forward(images).logits, subject.run.forward)
     attacker = Attacker(model, budget.epsilons)

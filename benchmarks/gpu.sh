@@ -50,9 +50,10 @@ for part in "$@"; do
     report=$output/$part.md start=$SECONDS
     [ -e "$report" ] && continue
     if run "$part" >"$report.partial"; then
-        grep -q '^Stopped by' "$report.partial" && exit 1
         printf '\nThis part took %s s.\n' $((SECONDS - start)) >>"$report.partial"
         mv "$report.partial" "$report"
+    elif [ $? = 143 ]; then
+        exit 143
     else
         echo "The part $part failed." >&2
         status=1

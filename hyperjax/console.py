@@ -5,7 +5,10 @@ import sys
 from typing import Any, TextIO
 
 import jax
-from tqdm.auto import tqdm
+import tqdm
+import tqdm.auto
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 def say(text: str) -> None:
@@ -13,11 +16,29 @@ def say(text: str) -> None:
         print(text, file=_Forgiving(sys.stdout), flush=True)
 
 
-def progress_bar(description: str | None, **options: Any) -> tqdm:
-    """A bar that is hidden if it has no description."""
+def progress_bar(description: str | None, **options: Any) -> tqdm.tqdm:
+    """A bar that is hidden if it has no description. A file or a pipe gets plain lines instead."""
     hidden = description is None or jax.process_index() > 0
-    stream: Any = _Forgiving(sys.stderr)
-    return tqdm(desc=description, disable=hidden, file=stream, dynamic_ncols=True, **options)
+    options |= {"desc": description, "disable": hidden, "file": _Forgiving(sys.stderr)}
+    if sys.stderr.isatty() or "ipykernel" in sys.modules:
+        return tqdm.auto.tqdm(dynamic_ncols=True, **options)
+    plain = "{desc}: {n_fmt}/{total_fmt}, {elapsed} so far, {remaining} left{postfix}"
+    delay = 0 if options.get("leave", True) else _SECONDS_BETWEEN_LINES
+    options |= {"mininterval": _SECONDS_BETWEEN_LINES, "maxinterval": 1e9, "miniters": 1}
+    return _Lines(**options, bar_format=plain, position=0, delay=delay)
+
+
+class _Lines(tqdm.tqdm):
+    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+        if msg != "":  # which would erase the bar
+            print(self, file=self.fp, flush=True)
+        return False
+
+    def close(self) -> None:
+        if self.leave and not self.disable:
+            self.display()
+        self.leave = False  # or tqdm would end the line again
+        super().close()
 
 
 class _Forgiving:

@@ -15,14 +15,19 @@ def absolute(path: epath.PathLike) -> epath.Path:
     return path if is_remote(path) else path.expanduser().resolve()
 
 
-def write_text(path: epath.Path, text: str) -> None:
+def write_bytes(path: epath.Path, content: bytes) -> None:
     """Replace the whole file at once."""
     if is_remote(path):  # an object appears only when its upload is complete
-        path.write_text(text)
+        path.write_bytes(content)
         return
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text)
+    partial.write_bytes(content)
     partial.replace(path)
+
+
+def write_text(path: epath.Path, text: str) -> None:
+    # A path that is not UTF-8 gets escapes, which JSON reads back as they were.
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: epath.Path, value: Any) -> None:

@@ -1,5 +1,7 @@
 """What all commands share: joining other hosts, the compilation cache, and how errors end."""
 
+import difflib
+import errno
 import os
 import signal
 import sys
@@ -33,16 +35,21 @@ def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None
         except Stopped as stop:
             console.say(str(stop))
             parallel.disconnect()
-            if stop.signal == signal.SIGINT:  # preemption, on the other hand, is routine
+            if stop.signal == signal.SIGINT:
                 _end_as_interrupted()
+            sys.exit(128 + stop.signal)  # so that nothing takes the run for finished
         except KeyboardInterrupt:
             _end_as_interrupted()
         except Exception as error:
             parallel.leave_soon()
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                sys.exit(f"error: the disk is full ({error}). Free some, and run the same command.")
             if isinstance(error, UserError | OSError):
                 sys.exit(f"error: {error}")
-            if "RESOURCE_EXHAUSTED" in str(error):
-                sys.exit(f"error: {error}\nLower train.batch_size or data.image_size.")
+            if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error):
+                sys.exit(
+                    f"error: out of memory. {error}\nLower train.batch_size or data.image_size."
+                )
             raise
 
     # --help shows the script's own docstring and flags, and these are in the package.
@@ -51,7 +58,21 @@ def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None
     for module in (command.__name__, __name__):
         for flag in flags.FLAGS.get_flags_for_module(module):
             flags.FLAGS.register_key_flag_for_module(sys.argv[0], flag)
-    app.run(guarded, argv)
+    app.run(guarded, argv, flags_parser=_parse_flags)
+
+
+def _parse_flags(argv: list[str]) -> list[str]:
+    """absl would suggest the flags of any library, such as Orbax's."""
+    try:
+        return flags.FLAGS(argv)
+    except flags.UnrecognizedFlagError as error:
+        ours = [flag.name for flag in flags.FLAGS.get_key_flags_for_module(sys.argv[0])]
+        (nearest,) = difflib.get_close_matches(error.flagname, ours, n=1, cutoff=0)
+        sys.exit(
+            f"error: there is no flag --{error.flagname}; did you mean --{nearest}? See --help."
+        )
+    except flags.Error as error:
+        sys.exit(f"error: {error} See --help.")
 
 
 def _end_as_interrupted() -> None:

@@ -53,7 +53,9 @@ def run() -> None:
         "output", None, "Where to write. By default WORKDIR/eval, or runs/comparison."
     )
     flags.DEFINE_string(
-        "data", None, "Where the run's data is now; or the images for --pretrained."
+        "data",
+        None,
+        "The run's data if it has moved, another test set, or the images for --pretrained.",
     )
     flags.DEFINE_string(
         "attack_images", str(Settings.attack_images), "Test images to attack, or all."

@@ -25,6 +25,8 @@ def main(settings: dict[str, str], argv: list[str]) -> None:
         score = f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}"
     else:
         score = f"Validation accuracy {results['validation_accuracy']:.2%}"
+    if overlap := results.get("test_overlap"):
+        score += f" ({overlap:,} test images are also training images)"
     console.say(f"{score}. The run is in {workdir}")
 
 

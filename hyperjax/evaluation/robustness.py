@@ -43,8 +43,11 @@ class Budget:
             )
         object.__setattr__(self, "epsilons", epsilons)
         for name in ("steps", "margin_steps", "restarts", "queries"):
-            if getattr(self, name) < 1:
-                raise UserError(f"An attack's {name} must be 1 or more, not {getattr(self, name)}.")
+            if not 1 <= getattr(self, name) <= 1_000_000:
+                raise UserError(
+                    f"An attack's {name} must be 1 or more, and at most 1,000,000, not "
+                    f"{getattr(self, name)}."
+                )
 
 
 MNIST_BUDGET = Budget((0.05, 0.1, 0.15, 0.2, 0.3), steps=40)

@@ -22,13 +22,14 @@ BACKBONES = re.compile(r"lenet|conv4|speednet|resnet(18|34|50)|wrn-\d+-[1-9]\d*"
 _BASELINE_RADIUS = 1 - 1e-3
 
 
-def dataset(config: ConfigDict) -> data.Dataset:
+def dataset(config: ConfigDict, earlier: data.Earlier | None = None) -> data.Dataset:
     source = config.data
     options = {
         "image_size": source.image_size,
         "crop_fraction": source.crop_fraction,
         "tfds_dir": source.tfds_dir,
         "channels": 3 if config.model.pretrained else None,
+        "earlier": earlier,
     }
     if config.task == "fewshot":
         return data.load_fewshot_dataset(source.name, source.path, **options)

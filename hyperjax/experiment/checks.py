@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 
 from hyperjax.config import default_config, flatten, override
 from hyperjax.errors import UserError
-from hyperjax.experiment.build import BACKBONES
+from hyperjax.experiment.build import BACKBONES, images_per_step, total_steps
 from hyperjax.models import HEADS
 
 Rule = tuple[Callable[[Any], Any], str]
@@ -75,7 +75,29 @@ _RULES: dict[str, Rule] = {
 }
 
 
+# A whole number that is not listed may be up to 2**31 - 1.
+LIMITS = {
+    "data.workers": 1024,
+    "augment.pad": 4096,
+    "augment.cutout": 4096,
+    "model.width": 1024,
+    "model.feature_dim": 65_536,
+    "train.steps": 10_000_000,
+    "train.batch_size": 65_536,
+    "train.steps_per_dispatch": 1000,
+    "fewshot.validation_episodes": 1_000_000,
+    "fewshot.test_episodes": 1_000_000,
+}
+MOST_VALUES_PER_DEVICE = 2**28  # in one step's images
+DEEPEST, WIDEST = 1000, 32  # of a WideResNet
+
+
 def check_config(config: ConfigDict) -> None:
+    check_values(config)
+    _check_combinations(config)
+
+
+def check_values(config: ConfigDict, limits: bool = True) -> None:
     values, defaults = flatten(config), flatten(default_config())
     override(default_config(), values)  # names any key that a config file made up
     for key, value in values.items():
@@ -88,7 +110,20 @@ def check_config(config: ConfigDict) -> None:
             holds, expected = _RULES.get(key, _POSITIVE)
             if not holds(value):
                 raise UserError(f"{key} must be {expected}, not {value!r}")
-    _check_combinations(config)
+            if limits and type(value) is int and value > (most := LIMITS.get(key, 2**31 - 1)):
+                raise UserError(f"{key} must be at most {most:,}, not {value:,}")
+
+
+def check_size(config: ConfigDict, training_images: int, shape: tuple[int, ...]) -> None:
+    """The limits that depend on the data."""
+    if (steps := total_steps(config, training_images)) > (most := LIMITS["train.steps"]):
+        raise UserError(f"train.epochs comes to {steps:,} steps, and the limit is {most:,}")
+    values = images_per_step(config) * math.prod(shape) // jax.device_count()
+    if values > MOST_VALUES_PER_DEVICE:
+        raise UserError(
+            f"a step would give each device {values:,} pixel values, and the limit is "
+            f"{MOST_VALUES_PER_DEVICE:,}: lower train.batch_size or data.image_size"
+        )
 
 
 def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
@@ -127,6 +162,12 @@ def _check_combinations(config: ConfigDict) -> None:
         raise UserError("augment.alternate_flips needs epochs, which few-shot training lacks")
     if config.train.growth and model.backbone == "lenet":
         raise UserError("train.growth needs a backbone that takes any size, which lenet does not")
+    if model.backbone.startswith("wrn"):
+        depth, width = map(int, model.backbone.split("-")[1:])
+        if depth > DEEPEST or width > WIDEST:
+            raise UserError(
+                f"a WideResNet may be up to wrn-{DEEPEST}-{WIDEST}, not {model.backbone}"
+            )
     if model.sphere and model.clip_radius is None:
         raise UserError("model.sphere needs a radius: set model.clip_radius")
     if model.curvature_mode == "learned" and model.curvature == 0:

@@ -1,6 +1,5 @@
 """Runs side by side. Those that differ only in their seed form a group, and are averaged."""
 
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from hyperjax.evaluation.tables import Table, mean_and_spread, percent, printabl
 from hyperjax.experiment.results import evaluate
 from hyperjax.experiment.saved import Result, prepare_folder, write_pictures
 from hyperjax.experiment.subject import Settings
-from hyperjax.experiment.workdir import read_record
+from hyperjax.experiment.workdir import read_record, read_results
 
 DEFAULT_OUTPUT = "runs/comparison"
 MEASURES = {"validation_accuracy": "Validation accuracy", "test_accuracy": "Test accuracy"}
@@ -32,7 +31,8 @@ class Member(NamedTuple):
 
 class Group(NamedTuple):
     keys: Keys  # only those in which groups differ
-    members: list[Member]
+    members: list[Member]  # one for each seed
+    repeats: list[Member]  # further runs of those seeds, which would shrink the spread
 
     def scores(self, measure: str) -> list[float]:
         return [m.scores[measure] for m in self.members if m.scores.get(measure) is not None]
@@ -70,14 +70,10 @@ def compare(
 
 def _read_run(workdir: epath.Path, must_be_finished: bool) -> tuple[Keys, Member]:
     keys = read_record(workdir).identity()
-    path = workdir / "results.json"
-    if must_be_finished and not path.exists():
+    scores = read_results(workdir)
+    if must_be_finished and scores is None:
         raise UserError(f"{workdir} has not finished: it has no results.json.")
-    try:
-        scores = json.loads(path.read_text()) if path.exists() else {}
-    except ValueError as error:
-        raise UserError(f"{path} is damaged: {error}") from None
-    return keys, Member(workdir, keys.pop("seed"), scores, {})
+    return keys, Member(workdir, keys.pop("seed"), scores or {}, {})
 
 
 def _folder_names(paths: Sequence[epath.Path]) -> list[str]:
@@ -92,9 +88,11 @@ def _group(runs: Sequence[tuple[Keys, Member]]) -> list[Group]:
     # The head and the rest of the model come first: they say best what a group is.
     differing.sort(key=lambda name: (name != "model.head", not name.startswith("model.")))
     groups: dict[tuple, Group] = {}
-    for keys, member in runs:
+    for keys, member in sorted(runs, key=lambda run: not run[1].scores):  # finished ones first
         own = {name: keys.get(name) for name in differing}
-        groups.setdefault(tuple(own.values()), Group(own, [])).members.append(member)
+        group = groups.setdefault(tuple(own.values()), Group(own, [], []))
+        is_repeat = any(member.seed == other.seed for other in group.members)
+        (group.repeats if is_repeat else group.members).append(member)
     return list(groups.values())
 
 
@@ -128,6 +126,8 @@ def _overview(groups: Sequence[Group]) -> Table:
     note = "± is the standard deviation over seeds. The runs agree on every key that is not shown."
     if unfinished := sum(not member.scores for group in groups for member in group.members):
         note += f" Unfinished runs, which count only in the other tables: {unfinished}."
+    if repeats := [member.workdir.name for group in groups for member in group.repeats]:
+        note += f" Not counted, because another run has the same seed: {', '.join(repeats)}."
     columns = [*labels, *(MEASURES[measure] for measure in measures)]
     return Table("Accuracy at the end of training (%)", columns, rows, note, len(labels))
 

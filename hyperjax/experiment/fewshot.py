@@ -18,7 +18,7 @@ def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[s
     """Mean accuracy and its 95% interval. `changes` are way, shot, queries or episodes."""
     settings = _settings(run.config) | {k: v for k, v in changes.items() if v is not None}
     indices = data.draw_episodes(split, **settings, seed=run.config.seed)
-    embeddings = np.asarray(run(split.images, "embed").embeddings)
+    embeddings = np.asarray(run.on_inputs(split.images, "embed").embeddings)
     c = run.curvature if run.network.hyperbolic else None
     logits = Partial(_logits(settings["shot"]), c=c)
     accuracy, interval = episode_accuracy(logits, embeddings, indices)

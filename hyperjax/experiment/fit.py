@@ -13,6 +13,7 @@ from hyperjax.errors import UserError
 from hyperjax.experiment import build, start
 from hyperjax.experiment.monitor import Monitor
 from hyperjax.experiment.run import Run, network_of
+from hyperjax.experiment.scored import record_seen
 from hyperjax.experiment.scores import validation_accuracy
 from hyperjax.experiment.workdir import Record, write_record
 from hyperjax.training import checkpoints
@@ -40,7 +41,7 @@ def fit(
     resumed_from, state, best_accuracy, weights = _restore(directory, fresh)
     first = resumed_from or 0
     run = Run(workdir, record, network_of(record), weights, first)
-    parallel.on_leader(lambda: _open(run, total))
+    parallel.on_leader(lambda: _open(run, dataset, total))
     if first == total:
         return run, resumed_from
 
@@ -78,7 +79,7 @@ def fit(
     return dataclasses.replace(run, variables=weights, step=total), resumed_from
 
 
-def _open(run: Run, total: int) -> None:
+def _open(run: Run, dataset: data.Dataset, total: int) -> None:
     results = run.workdir / "results.json"
     if run.step == 0 and results.exists():
         raise UserError(
@@ -88,6 +89,7 @@ def _open(run: Run, total: int) -> None:
     if run.step < total:  # only a finished run has results
         results.unlink(missing_ok=True)
     write_record(run.workdir, run.record)
+    record_seen(run.workdir, dataset)
 
 
 def _every(period: int, total: int) -> set[int]:

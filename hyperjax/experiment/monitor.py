@@ -17,7 +17,7 @@ _TRACKED_STEPS = 40
 
 class Monitor:
     def __init__(self, run: Run, split: data.Split, total: int, rate: optax.Schedule) -> None:
-        self._config, self._total = run.config, total
+        self._config, self._first, self._total = run.config, run.step, total
         self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
         self._logs = Logs(run.workdir, keep_until=run.step) if parallel.is_leader() else None
         # Closest at first, when embeddings move most; tens, to end on whole dispatches.
@@ -34,7 +34,10 @@ class Monitor:
 
     def log_step(self, step: int, metrics: dict[str, float]) -> None:
         self._status["loss"] = f"{metrics['loss']:.4f}"
-        if steps_per_second := self._bar.format_dict.get("rate"):
+        pace = self._bar.format_dict
+        if steps_per_second := pace.get("rate") or (step - self._first) / (
+            pace["elapsed"] or math.inf
+        ):
             images_per_second = steps_per_second * build.images_per_step(self._config)
             self._status["images/s"] = f"{images_per_second:.0f}"
         self._bar.set_postfix(self._status, refresh=False)
@@ -50,7 +53,7 @@ class Monitor:
     def track(self, run: Run) -> None:
         """Log where a few training images are embedded, if this is a step for it."""
         if run.step in self.tracked_steps:
-            embeddings = run(self._images).embeddings.astype(float).round(6).tolist()
+            embeddings = run.on_inputs(self._images).embeddings.astype(float).round(6).tolist()
             if self._logs:
                 self._logs.paths(run.step, {"labels": self._labels, "embeddings": embeddings})
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from etils import epath
 
-from hyperjax import data, files, parallel
-from hyperjax.data import folders
+from hyperjax import console, data, files, parallel
+from hyperjax.data.sources import folders
 from hyperjax.evaluation.accuracy import probabilities
 from hyperjax.evaluation.tables import printable, to_csv
 from hyperjax.experiment.run import load
 from hyperjax.experiment.saved import prepare_folder
+from hyperjax.experiment.workdir import read_results
 
 RANKS = 5
 
@@ -25,9 +26,11 @@ def predict(
     only if the run has logits. The CSV has each file's likeliest classes, or else its embedding.
     """
     run = parallel.together(lambda: load(workdir))
+    if read_results(run.workdir) is None:
+        console.say(f"This run has not finished. Its checkpoint is of step {run.step:,}.")
     images, names = parallel.together(lambda: _read(source, run.preprocessing))
     folder = prepare_folder(output or run.workdir / "eval")
-    outputs = run(images, "Predicting")
+    outputs = run.on_inputs(images, "Predicting")
     arrays = {"files": np.array(names), "embeddings": np.asarray(outputs.embeddings)}
     if outputs.logits is None:
         columns = {f"embedding_{i}": x for i, x in enumerate(arrays["embeddings"].T)}
@@ -43,8 +46,8 @@ def predict(
             columns[f"probability{suffix}"] = arrays["probabilities"][np.arange(len(label)), label]
     if parallel.is_leader():
         archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, **arrays)
-        (folder / "predictions.npz").write_bytes(archive.getvalue())
+        np.savez(archive, allow_pickle=False, weights=run.checksum, step=run.step, **arrays)
+        files.write_bytes(folder / "predictions.npz", archive.getvalue())
         rows = zip(map(printable, names), *columns.values(), strict=True)
         files.write_text(folder / "predictions.csv", to_csv([["file", *columns], *rows]))
     return arrays

@@ -2,16 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from etils import epath
 
 from hyperjax import console, files, parallel
 from hyperjax.config import experiment_keys
+from hyperjax.data.sources.examples import listed
 from hyperjax.errors import UserError
+from hyperjax.evaluation import plots
 from hyperjax.evaluation.report import Section, render_report
 from hyperjax.evaluation.summaries import summarise, summarise_classes
-from hyperjax.evaluation.tables import Table
+from hyperjax.evaluation.tables import Table, printable
 from hyperjax.experiment.run import Run, load
-from hyperjax.experiment.saved import Result, prepare_folder, read_result, write_result
+from hyperjax.experiment.saved import (
+    Result,
+    prepare_folder,
+    read_result,
+    write_pictures,
+    write_result,
+)
 from hyperjax.experiment.subject import Settings, Subject
 from hyperjax.experiment.tasks import TASKS
 
@@ -29,20 +38,19 @@ def evaluate(
     """
     subject = Subject(parallel.together(lambda: load(workdir)), settings or Settings())
     tasks = _choose_tasks(subject.run, subject.settings.tasks)
-    if not (subject.run.workdir / "results.json").exists():
-        console.say(f"This run has not finished. Its checkpoint is of step {subject.run.step:,}.")
     own = subject.run.workdir / "eval"
     folders = [prepare_folder(output or own), own]
     sources = parallel.together(
         lambda: {task: subject.identity | TASKS[task].settings(subject) for task in tasks}
     )
+    console.say(" ".join([_describe(subject), *subject.notes]))
     results = {}
     for task in filter(tasks.__contains__, TASKS):
         result = read_result(folders, task, sources[task])
         is_everywhere = all(parallel.from_every_host(result is not None))
         if result is None or not is_everywhere:
             values, pictures = TASKS[task].measure(subject)
-            result = Result(values | {"source": sources[task]}, pictures)
+            result = Result(values | {"source": sources[task], "notes": subject.notes}, pictures)
         if parallel.is_leader():
             write_result(folders[0], task, result)
         results[task] = result
@@ -75,9 +83,10 @@ def _write_report(subject: Subject, results: Mapping[str, Result], folder: epath
         for task in _tasks_for(run)
     }
     shown = {task: result for task, result in found.items() if result is not None}
-    subtitle = f"Backbone {model.backbone}, head {model.head}, step {run.step:,}."
-    if subject.identity["data"] != run.record.fingerprints["data"]:
-        subtitle += f" Tested on {subject.settings.data}, which is not the data of its training."
+    weights = f"step {run.step:,}, weights {run.checksum}"
+    subtitle = " ".join(
+        [f"Backbone {model.backbone}, head {model.head}, {weights}.", *subject.notes]
+    )
     if earlier := [task for task in shown if task not in results]:
         subtitle += f" From earlier evaluations, with their own settings: {', '.join(earlier)}."
 
@@ -86,5 +95,22 @@ def _write_report(subject: Subject, results: Mapping[str, Result], folder: epath
     if "accuracy" in shown:
         appendix.insert(0, summarise_classes(shown["accuracy"].values))
     sections = [Section(summarise(task, r.values), r.pictures) for task, r in shown.items()]
+    sections.append(_inputs(subject))
+    write_pictures(folder, sections[-1].pictures)
     page = render_report(run.workdir.name, subtitle, sections, appendix)
     files.write_text(folder / "report.html", page)
+
+
+def _describe(subject: Subject) -> str:
+    test = subject.test
+    present = [test.class_names[label] for label in np.unique(test.labels)]
+    counts = f"{len(test.labels):,} images of {len(present):,} classes ({listed(present)})"
+    return printable(f"Testing on {counts}: {test.origin}.")
+
+
+def _inputs(subject: Subject) -> Section:
+    test = subject.test
+    rows = subject.sample(len(test.labels), plots.SHOWN_INPUTS)
+    picture = plots.inputs(test.images[rows], [test.class_names[k] for k in test.labels[rows]])
+    table = Table("What was read", ["Test data"], [[_describe(subject)]])
+    return Section(table, {"inputs": picture})

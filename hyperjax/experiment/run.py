@@ -7,7 +7,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from etils import epath
 from jax.tree_util import Partial
 from ml_collections import ConfigDict
@@ -16,7 +15,7 @@ from hyperjax import data, files, parallel
 from hyperjax.config import override
 from hyperjax.errors import UserError
 from hyperjax.experiment import build
-from hyperjax.experiment.workdir import Record, read_record
+from hyperjax.experiment.workdir import Record, read_record, read_results
 from hyperjax.models import Network, Outputs
 from hyperjax.training import checkpoints
 from hyperjax.training.step import Variables
@@ -34,11 +33,18 @@ class Run:
 
     def __call__(self, images: Any, description: str | None = None) -> Outputs:
         """`images` are uint8 arrays or PIL images, of any size, to prepare as in training."""
-        if getattr(images, "shape", ())[1:] != self.preprocessing.shape or (
-            isinstance(images, np.ndarray | jax.Array) and images.dtype != np.uint8
-        ):
+        if not isinstance(images, data.LazyImages):  # which `load_images` has prepared
             images = data.preprocess(images, self.preprocessing)
-        return apply_to_pixels(self.forward, images, description)
+        return self.on_inputs(images, description)
+
+    def on_inputs(self, inputs: data.Images, description: str | None = None) -> Outputs:
+        """For uint8 images that are scaled and cropped already, as `hyperjax.data` gives them."""
+        return apply_to_pixels(self.forward, inputs, description)
+
+    @property
+    def checksum(self) -> str:
+        """Names these weights, in `results.json` and in every evaluation."""
+        return checkpoints.checksum(self.variables)
 
     @property
     def forward(self) -> Partial:
@@ -73,7 +79,8 @@ class Run:
 
     def dataset(self, path: str | None = None) -> data.Dataset:
         """The run's data, from `path` if it has moved."""
-        return build.dataset(override(self.config, {"data.path": path} if path else {}))
+        config = override(self.config, {"data.path": path} if path else {})
+        return build.dataset(config, self.record.earlier)
 
 
 def load(workdir: epath.PathLike) -> Run:
@@ -82,13 +89,21 @@ def load(workdir: epath.PathLike) -> Run:
     record = read_record(workdir)
     network = network_of(record)
     template = jax.eval_shape(lambda: initial_variables(network, record, jax.random.key(0)))
-    # Earlier weights must not pass for a finished run's because one read failed.
-    finished = (workdir / "results.json").exists()
-    restored = checkpoints.restore(workdir / "checkpoints", {"weights": template}, finished)
+    # Earlier weights must not pass for a finished run's.
+    results = read_results(workdir)
+    last = results["steps"] if results else None
+    restored = checkpoints.restore(workdir / "checkpoints", {"weights": template}, last)
+    if restored is None and results:
+        raise UserError(
+            f"{workdir} finished at step {last}, but that checkpoint is gone. If an earlier one is "
+            "left, the run's train command continues from it."
+        )
     if restored is None:
         raise UserError(f"{workdir} has no checkpoint yet")
-    step, items = restored
-    return Run(workdir, record, network, items["weights"], step)
+    run = Run(workdir, record, network, restored[1]["weights"], restored[0])
+    if results and results.get("weights", run.checksum) != run.checksum:
+        raise UserError(f"the checkpoint in {workdir} is not the one that results.json describes")
+    return run
 
 
 def network_of(record: Record, dtype: str = "float32") -> Network:

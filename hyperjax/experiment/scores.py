@@ -22,7 +22,8 @@ def final_scores(run: Run, dataset: data.Dataset) -> dict[str, Any]:
     scores = _test_scores(run, dataset.test) if run.config.train.test else {}
     if dataset.validation is not None:
         scores["validation_accuracy"] = validation_accuracy(run, dataset)
-    return scores
+    scored = (part for part in dataset.overlap if f"{part}_accuracy" in scores)
+    return scores | {f"{part}_overlap": dataset.overlap[part] for part in scored}
 
 
 def _test_scores(run: Run, split: data.Split) -> dict[str, Any]:

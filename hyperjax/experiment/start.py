@@ -11,6 +11,7 @@ from ml_collections import ConfigDict
 from hyperjax import data, models
 from hyperjax.errors import UserError
 from hyperjax.experiment import build
+from hyperjax.experiment.checks import check_size
 from hyperjax.experiment.fewshot import check_episodes
 from hyperjax.experiment.run import apply_to_pixels, bound_method, initial_variables, network_of
 from hyperjax.experiment.workdir import Record
@@ -22,9 +23,12 @@ _IMAGES_FOR_DELTA = 5000
 _PIXELS_FOR_WHITENING = 2**21
 
 
-def read_inputs(config: ConfigDict) -> tuple[data.Dataset, Record, Variables | None]:
+def read_inputs(
+    config: ConfigDict, earlier: data.Earlier | None = None
+) -> tuple[data.Dataset, Record, Variables | None]:
     """The data, the record of a new run on it, and any backbone variables that are not random."""
-    dataset = build.dataset(config)
+    dataset = build.dataset(config, earlier)
+    check_size(config, len(dataset.train.labels), dataset.preprocessing.shape)
     if config.train.keep_best and dataset.validation is None:
         raise UserError("train.keep_best needs validation data: set data.validation_fraction")
     if not config.train.test and dataset.validation is None:
@@ -44,7 +48,11 @@ def read_inputs(config: ConfigDict) -> tuple[data.Dataset, Record, Variables | N
     if config.model.backbone == "speednet":
         backbone = {"whitening": {"kernel": _whitening_kernel(dataset, config.seed)}}
     names, c = dataset.train.class_names, config.model.curvature
-    return dataset, Record(config, names, preprocessing, c, fingerprints), backbone
+    return (
+        dataset,
+        Record(config, names, preprocessing, c, fingerprints, dataset.contents),
+        backbone,
+    )
 
 
 def _whitening_kernel(dataset: data.Dataset, seed: int) -> np.ndarray:

@@ -6,15 +6,16 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from hyperjax import data
-from hyperjax.data.images.pictures import digest
 from hyperjax.errors import UserError
 from hyperjax.evaluation import CIFAR_BUDGET, MNIST_BUDGET, Budget
 from hyperjax.evaluation.tables import printable
 from hyperjax.experiment.run import Run
+from hyperjax.experiment.scored import ScoredData, scored_data
+from hyperjax.experiment.workdir import read_results
+from hyperjax.hashing import digest
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Outliers(NamedTuple):
 
     def fingerprint(self) -> str:
         if isinstance(self.images, data.LazyImages):
-            return self.images.pictures.fingerprint()
+            return digest(self.images.pictures.checksums)
         return digest(self.images)
 
 
@@ -67,43 +68,35 @@ class Subject:
     settings: Settings
 
     @cached_property
-    def dataset(self) -> data.Dataset:
-        try:
-            dataset = self.run.dataset(self.settings.data)
-        except UserError as error:
-            raise UserError(f"{error}\nIf the run's data has moved, give it as --data.") from None
-        if dataset.fingerprint == self.run.record.fingerprints["data"]:
-            return dataset
-        if not self.settings.data:
-            raise UserError(
-                f"The data has changed since {self.run.workdir} was trained, so its test images "
-                "may be others. To evaluate on it all the same, give it as --data."
-            )
-        shape, expected = dataset.test.images.shape[1:], self.run.preprocessing.shape
-        if shape != expected:
-            raise UserError(f"The data's images have shape {shape}, and the run's {expected}.")
-        if not self.run.is_fewshot and dataset.test.class_names != self.run.class_names:
-            odd = sorted(set(dataset.test.class_names) ^ set(self.run.class_names))
-            raise UserError(
-                f"The data's classes are not the run's. In only one of them: {odd[:9]}."
-            )
-        return dataset
+    def scored(self) -> ScoredData:
+        return scored_data(self.run, self.settings.data)
+
+    @property
+    def test(self) -> data.Split:
+        return self.scored.split
 
     @cached_property
     def outputs(self) -> Any:
         """The run's `Outputs` on the test images, in NumPy."""
-        return self.run(self.dataset.test.images, "Test images")
+        return self.run.on_inputs(self.test.images, "Test images")
 
     @cached_property
     def identity(self) -> dict[str, Any]:
         """What every result depends on."""
         run = self.run
-        weights = map(np.asarray, jax.tree.leaves(run.variables))
         return {
             "step": run.step,
-            "weights": digest(run.record.digest(), run.class_names, *weights),
-            "data": self.dataset.fingerprint,
+            "finished": read_results(run.workdir) is not None,
+            "weights": run.checksum,
+            "run": digest(run.record.digest(), run.class_names, run.preprocessing),
+            "data": self.scored.source,
         }
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of any result must know."""
+        unfinished = f"This run has not finished. Its checkpoint is of step {self.run.step:,}."
+        return [unfinished] * (not self.identity["finished"]) + self.scored.notes
 
     @cached_property
     def outliers(self) -> dict[str, Outliers]:

@@ -29,20 +29,21 @@ class Task(NamedTuple):
 
 
 def _accuracy(subject: Subject) -> Result:
-    dataset = subject.dataset
+    test, superclasses, *_ = subject.scored
     values = evaluation.evaluate_accuracy(
-        subject.outputs.logits, dataset.test.labels, subject.run.class_names, dataset.superclasses
+        subject.outputs.logits, test.labels, subject.run.class_names, superclasses
     )
+    values["overlap"] = subject.scored.overlap
     return Result(values, {"classes": plots.class_accuracy(values)})
 
 
 def _accuracy_settings(subject: Subject) -> dict[str, Any]:
-    superclasses = subject.dataset.superclasses
+    superclasses = subject.scored.superclasses
     return {"superclasses": None if superclasses is None else superclasses.tolist()}
 
 
 def _attacks(subject: Subject) -> Result:
-    test, settings = subject.dataset.test, subject.settings
+    test, settings = subject.test, subject.settings
     values = evaluation.evaluate_attacks(
         Partial(_logits, subject.run.forward),
         test.images,
@@ -60,7 +61,7 @@ def _logits(forward: Callable, images: jax.Array) -> jax.Array:
 
 def _attack_settings(subject: Subject) -> dict[str, Any]:
     settings = subject.settings
-    count = len(subject.dataset.test.labels[: settings.attack_images])
+    count = len(subject.test.labels[: settings.attack_images])
     return {"seed": settings.seed, "count": count, **dataclasses.asdict(subject.budget)}
 
 
@@ -69,7 +70,7 @@ def _ood(subject: Subject) -> Result:
     inliers = evaluation.ood_scores(outputs.logits, outputs.features)
 
     def score(name: str, outliers: Outliers, rows: np.ndarray) -> ood.Scores:
-        outputs: Any = run(outliers.take(rows), name)
+        outputs: Any = run.on_inputs(outliers.take(rows), name)
         return evaluation.ood_scores(outputs.logits, outputs.features)
 
     results = {
@@ -82,7 +83,7 @@ def _ood(subject: Subject) -> Result:
 
 
 def _noise(subject: Subject) -> dict[str, Outliers]:
-    count = min(len(subject.dataset.test.labels), 2 * DRAWN_IMAGES)
+    count = min(len(subject.test.labels), 2 * DRAWN_IMAGES)
     noise = ood.noise_images((count, *subject.run.preprocessing.shape), subject.settings.seed)
     return {name: Outliers(images) for name, images in noise.items()}
 
@@ -93,13 +94,13 @@ def _outlier_settings(subject: Subject) -> dict[str, Any]:
 
 
 def _geometry(subject: Subject) -> Result:
-    run, test, outputs = subject.run, subject.dataset.test, subject.outputs
+    run, test, outputs = subject.run, subject.test, subject.outputs
     space = Space(run.curvature, run.network.clip_radius)
     values = evaluation.evaluate_geometry(
         outputs.features, outputs.embeddings, space, seed=subject.settings.seed
     )
     others: dict[str, Any] = {
-        name: run(outliers.take(subject.sample(len(outliers.images), DRAWN_IMAGES)), name)
+        name: run.on_inputs(outliers.take(subject.sample(len(outliers.images), DRAWN_IMAGES)), name)
         for name, outliers in subject.outliers.items()
     }
     rows = subject.sample(len(test.labels), DRAWN_IMAGES)
@@ -121,7 +122,7 @@ def _geometry(subject: Subject) -> Result:
         row for row in read_rows(run.workdir / "metrics.jsonl", run.step) if "loss" in row
     ]:
         pictures["training"] = plots.training_curves(training)
-    if paths := read_rows(run.workdir / "paths.jsonl", run.step):
+    if paths := read_rows(run.workdir / "paths.jsonl", run.step, {"labels", "embeddings"}):
         names = [run.class_names[label] for label in paths[0]["labels"]]
         embeddings = np.array([row["embeddings"] for row in paths])
         pictures["paths"] = plots.embedding_paths(embeddings, names, space)
@@ -131,7 +132,7 @@ def _geometry(subject: Subject) -> Result:
 
 
 def _fewshot(subject: Subject) -> Result:
-    values = fewshot.score_episodes(subject.run, subject.dataset.test, **_episodes(subject))
+    values = fewshot.score_episodes(subject.run, subject.test, **_episodes(subject))
     return Result(values, {})
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import fcntl
 import hashlib
 import json
+import math
 import os
 import uuid
 from collections.abc import Iterator
@@ -16,10 +17,11 @@ from ml_collections import ConfigDict
 
 from hyperjax import files, parallel
 from hyperjax.config import default_config, experiment_keys, override
-from hyperjax.data import Preprocessing
+from hyperjax.data import Dataset, Earlier, Preprocessing
 from hyperjax.errors import UserError
+from hyperjax.experiment.checks import check_values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +33,16 @@ class Record:
     preprocessing: Preprocessing
     initial_curvature: float  # the config's, unless it was estimated
     fingerprints: dict[str, str]  # of the data and of pretrained weights, whose paths may change
+    contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
+    first_format: int = FORMAT_VERSION  # the one that the run began in
+
+    @property
+    def earlier(self) -> Earlier:
+        return Earlier(self.preprocessing, format_1=self.first_format == 1)
+
+    def has_data(self, dataset: Dataset) -> bool:
+        is_whole = self.contents in (None, dataset.contents)
+        return self.fingerprints["data"] == dataset.fingerprint and is_whole
 
     def identity(self) -> dict[str, Any]:
         contents = {f"{name} (contents)": value for name, value in self.fingerprints.items()}
@@ -59,17 +71,54 @@ def read_record(workdir: epath.Path) -> Record:
         version, facts = stored.pop("format_version"), stored.pop("run")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or was not written by hyperjax") from error
-    if version != FORMAT_VERSION:
+    if version not in (1, FORMAT_VERSION):
         raise UserError(
-            f"{workdir} has format {version}, and this hyperjax reads {FORMAT_VERSION}: upgrade it"
+            f"{workdir} has format {version}, and this hyperjax reads up to {FORMAT_VERSION}: "
+            "upgrade it"
         )
-    return Record(
-        config=override(default_config(), flatten_dict(stored, sep=".")),
-        class_names=tuple(facts["class_names"]),
-        preprocessing=Preprocessing(**facts["preprocessing"]),
-        initial_curvature=facts["initial_curvature"],
-        fingerprints=facts["fingerprints"],
-    )
+    try:
+        if version == 1:
+            facts |= {"contents": None, "first_format": 1}
+        config = override(default_config(), flatten_dict(stored, sep="."))
+        check_values(config, limits=False)
+        return _record(config, **facts)
+    except (UserError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{path} is damaged, or was edited: {error}") from error
+
+
+def _record(
+    config: ConfigDict, class_names: list[str], preprocessing: dict[str, Any], **facts: Any
+) -> Record:
+    record = Record(config, tuple(class_names), Preprocessing(**preprocessing), **facts)
+    inputs = record.preprocessing
+    (height, width, channels), mean, std = inputs.shape, inputs.mean, inputs.std
+    positive = [height, width, channels, inputs.crop_fraction, *std]
+    if not (
+        all(isinstance(text, str) for text in [*class_names, record.fingerprints["data"]])
+        and all(type(number) is int for number in inputs.shape)
+        and len(class_names) == len(set(class_names)) > 0
+        and len(mean) == len(std) == channels
+        and math.isfinite(sum([*positive, *mean, *(inputs.pixel_range or ())]))
+        and min(positive) > 0 <= record.initial_curvature
+    ):
+        raise ValueError('a value under "run" cannot be right')
+    return record
+
+
+def read_results(workdir: epath.Path) -> dict[str, Any] | None:
+    """What a finished run scored, or None if it has not finished."""
+    if not (path := workdir / "results.json").exists():
+        return None
+    try:
+        results = json.loads(path.read_text())
+        scores = [value for key, value in results.items() if key.endswith("accuracy")]
+        if not (results["steps"] > 0 and scores and all(0 <= score <= 1 for score in scores)):
+            raise ValueError("its steps or accuracies cannot be right")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} is damaged ({error}). Delete it, and the run's train command writes it again."
+        ) from error
+    return results
 
 
 def write_record(workdir: epath.Path, record: Record) -> None:
@@ -89,7 +138,8 @@ def earlier_record(workdir: epath.Path, record: Record) -> Record | None:
                 raise UserError(f"{workdir} holds {name} but no config.json: choose another")
         return None
     earlier = read_record(workdir)
-    if differences := _differences(earlier.identity(), record.identity()):
+    there = earlier.identity() | {"data (bytes)": earlier.contents or record.contents}
+    if differences := _differences(there, record.identity() | {"data (bytes)": record.contents}):
         raise UserError(
             f"{workdir} holds a different experiment; choose another --workdir.\n{differences}"
         )
@@ -98,7 +148,7 @@ def earlier_record(workdir: epath.Path, record: Record) -> Record | None:
 
 def check_hosts_agree(record: Record) -> None:
     """Hosts with different settings would wait for each other at different steps."""
-    cadence = {k: record.config.train[k] for k in _CADENCE}
+    cadence = {k: record.config.train[k] for k in _CADENCE} | {"data (bytes)": record.contents}
     leaders, *others = parallel.from_every_host(record.identity() | cadence)
     for host, other in enumerate(others, 1):
         if differences := _differences(other, leaders):

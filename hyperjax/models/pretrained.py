@@ -47,6 +47,12 @@ def read_tensors(name_or_file: str) -> dict[str, np.ndarray]:
     import safetensors.numpy
 
     path = Path(name_or_file).expanduser()
+    if (path / "checkpoints").is_dir():
+        raise UserError(
+            f"{path} is a hyperjax work directory. model.pretrained takes timm's weights"
+        )
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the .safetensors file that holds the weights")
     if not path.is_file():
         path = _download(name_or_file)
     try:

@@ -1,10 +1,15 @@
 """Checkpoints: Orbax trees of NumPy arrays, which restore on any number of hosts and devices.
 
 `checkpoints/STEP/weights` holds the variables to evaluate, and `checkpoints/STEP/state` all else
-that training needs. Each is flat, with keys such as "params.head.p.value".
+that training needs. Each is flat, with keys such as "params.head.p.value". `checksums` has a hash
+of each, except in format 1.
 """
 
+import json
+import re
+import shutil
 import uuid
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -13,7 +18,9 @@ from absl import logging
 from etils import epath
 from jaxtyping import PyTree
 
+from hyperjax import files
 from hyperjax.errors import UserError
+from hyperjax.hashing import digest
 
 KEPT = 2
 
@@ -30,33 +37,71 @@ class Writer:
             max_to_keep=KEPT,
             create=False,
             cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,  # its own threads print every failure six times
             multiprocessing_options=_this_host_alone(),
         )
+        self._directory = directory
         self._manager = ocp.CheckpointManager(directory, options=options)
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future | None = None
 
     def save(self, step: int, items: dict[str, PyTree]) -> None:
-        arguments = {name: ocp.args.StandardSave(_flatten(tree)) for name, tree in items.items()}
-        self._manager.save(step, args=ocp.args.Composite(**arguments), force=True)
+        self._wait()
+        self._saving = self._thread.submit(self._save, step, items)
 
     def close(self) -> None:
         """Wait until the last checkpoint is written."""
+        with self._thread:
+            self._wait()
         self._manager.close()
+
+    def _wait(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving is not None:
+            saving.result()
+
+    def _save(self, step: int, items: dict[str, PyTree]) -> None:
+        arguments: dict = {name: ocp.args.StandardSave(_flatten(t)) for name, t in items.items()}
+        checksums = ocp.args.JsonSave({name: checksum(tree) for name, tree in items.items()})
+        try:
+            self._manager.save(
+                step, args=ocp.args.Composite(**arguments, checksums=checksums), force=True
+            )
+        except Exception as error:  # Orbax and TensorStore raise many kinds
+            # What was written in part must not keep the disk full.
+            if not files.is_remote(self._directory):
+                for partial in self._directory.glob("*tmp*"):
+                    shutil.rmtree(partial, ignore_errors=True)
+            is_full = re.search("No space left|quota exceeded|File too large", str(error))
+            cause = f"the disk is full ({is_full[0]})" if is_full else str(error).split("\n")[0]
+            raise UserError(
+                f"cannot save step {step} in {self._directory}: {cause}. Earlier checkpoints are "
+                "kept, and the same command continues from the last."
+            ) from error
+
+
+def checksum(tree: PyTree) -> str:
+    return digest(*(part for item in sorted(_flatten(tree).items()) for part in item))
 
 
 def restore(
-    directory: epath.Path, templates: dict[str, PyTree], newest_only: bool = False
+    directory: epath.Path, templates: dict[str, PyTree], only_step: int | None = None
 ) -> tuple[int, dict[str, PyTree]] | None:
     """The step and the items of the newest whole checkpoint, if any was saved. It only reads."""
     steps = _steps(directory)
-    problem = None
-    for step in reversed(steps[-1:] if newest_only else steps):
+    problems = []
+    for step in reversed(steps) if only_step is None else {only_step} & set(steps):
         try:
-            return step, _read(directory, step, templates)
+            items = _read(directory / str(step), templates)
         except Exception as error:  # Orbax and TensorStore raise many kinds for a damaged file
-            problem = f"{directory / str(step)} cannot be read: {str(error)[:300]}"
+            cause = str(error).split("\n")[0][:300]
+            problems.append(f"{directory / str(step)} cannot be read: {cause}")
+            continue
+        for problem in problems:
             logging.warning("%s", problem)
-    if problem is not None:
-        raise UserError(f"no checkpoint to use; {problem}")
+        return step, items
+    if problems:
+        raise UserError(f"no checkpoint to use; {problems[0]}")
     return None
 
 
@@ -64,13 +109,18 @@ def _steps(directory: epath.Path) -> list[int]:
     return sorted(ocp.utils.checkpoint_steps(directory)) if directory.exists() else []
 
 
-def _read(directory: epath.Path, step: int, templates: dict[str, PyTree]) -> dict[str, PyTree]:
+def _read(folder: epath.Path, templates: dict[str, PyTree]) -> dict[str, PyTree]:
     arguments = {name: ocp.args.StandardRestore(_flatten(tree)) for name, tree in templates.items()}
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=_this_host_alone())
-    return {
-        name: _unflatten(handler.restore(directory / str(step) / name, args=arguments[name]), tree)
+    items = {
+        name: _unflatten(handler.restore(folder / name, args=arguments[name]), tree)
         for name, tree in templates.items()
     }
+    if (folder / "checksums").exists():
+        stored = json.loads((folder / "checksums" / "metadata").read_text())
+        if changed := [name for name, tree in items.items() if checksum(tree) != stored[name]]:
+            raise ValueError(f"the checksum of its {changed[0]} is wrong")
+    return items
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:

@@ -2,8 +2,10 @@
 
 import json
 import time
+from collections.abc import Set
 from typing import Any
 
+import numpy as np
 from etils import epath
 
 from hyperjax import files
@@ -12,12 +14,16 @@ from hyperjax.errors import UserError
 _SECONDS_BETWEEN_UPLOADS = 30
 
 
-def read_rows(path: epath.Path, until: int) -> list[dict[str, Any]]:
+def read_rows(path: epath.Path, until: int, fields: Set[str] = frozenset()) -> list[dict[str, Any]]:
     """A log's rows up to a step. A run that was killed, or still goes on, has more."""
     # What follows the last newline is empty, or a row that a kill tore.
-    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     try:
-        return [row for row in map(json.loads, filter(None, lines)) if row["step"] <= until]
+        rows = [row for row in map(json.loads, filter(None, lines)) if row["step"] <= until]
+        for row in rows:
+            if fields - row.keys() or any(np.array(x).dtype.kind not in "if" for x in row.values()):
+                raise ValueError(f"step {row['step']} lacks a number")
+        return rows
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} has a damaged line; mend or delete it ({error!r})") from error
 
@@ -51,16 +57,22 @@ class Logs:
     """`metrics.jsonl` and `tensorboard/` for scalars, and `paths.jsonl` for a few embeddings."""
 
     def __init__(self, workdir: epath.Path, keep_until: int) -> None:
-        from tensorboardX import SummaryWriter
+        # Not its SummaryWriter, whose thread would die of a full disk and leave training waiting.
+        from tensorboardX.event_file_writer import EventsWriter
+        from tensorboardX.proto.event_pb2 import Event, SessionLog
 
+        self._is_local = not files.is_remote(workdir)
         self._metrics = JsonLines(workdir / "metrics.jsonl", keep_until)
         self._paths = JsonLines(workdir / "paths.jsonl", keep_until)
-        self._board = SummaryWriter(str(workdir / "tensorboard"), purge_step=keep_until + 1)
+        (workdir / "tensorboard").mkdir(exist_ok=True)
+        self._event, self._board = Event, EventsWriter(str(workdir / "tensorboard" / "events"))
+        # TensorBoard forgets what an earlier start logged from this step on.
+        self._write_event(keep_until + 1, session_log={"status": SessionLog.START})
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         self._metrics.write({"step": step, **values})
-        for name, value in values.items():
-            self._board.add_scalar(name, value, step)
+        scalars = [{"tag": name, "simple_value": value} for name, value in values.items()]
+        self._write_event(step, summary={"value": scalars})
 
     def paths(self, step: int, values: dict[str, Any]) -> None:
         self._paths.write({"step": step, **values})
@@ -72,3 +84,8 @@ class Logs:
     def close(self) -> None:
         self.flush()
         self._board.close()
+
+    def _write_event(self, step: int, **content: Any) -> None:
+        self._board.write_event(self._event(wall_time=time.time(), step=step, **content))
+        if self._is_local:  # so that a running TensorBoard sees it
+            self._board.flush()

@@ -51,6 +51,8 @@ def test_a_path_with_a_comma_stays_whole(run, tmp_path):
         (["--workdir=a", "--epsilons=8/0"], "--epsilons takes numbers"),
         (["--workdir=a", "--attack_images=most"], "a number or 'all'"),
         (["--workdir=a", "--attack_images=0"], "1 or more"),
+        (["--workdir=a", "--outptu=x"], "no flag --outptu; did you mean --output?"),
+        (["--workdir=a", "--experimental=x"], "did you mean --episodes?"),
         (["--pretrained=weights.safetensors"], "--pretrained needs images"),
     ],
 )

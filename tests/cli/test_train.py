@@ -1,5 +1,6 @@
 """`train.py` as real processes: interrupted, resumed, and on other devices and hosts."""
 
+import resource
 import shutil
 import signal
 import socket
@@ -31,6 +32,8 @@ def reference(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("reference")
     output = train(workdir).finish()
     assert "images/s" in output and "Test accuracy" in output
+    assert "3 classes: '0', '1', '2'" in output and "test: 37 images" in output
+    assert all(line.isprintable() and line and "|" not in line for line in output.split("\n")[:-1])
     return workdir
 
 
@@ -59,12 +62,12 @@ def moved(train, tmp_path_factory):
     workdir = tmp_path_factory.mktemp("moved")
     leader, other = (train(workdir, *flags, devices=2) for flags in host_flags())
     other.signal_when(logged(workdir, 6), signal.SIGTERM)
-    outputs = leader.finish(), other.finish()
+    outputs = leader.finish(143), other.finish(143)
     stopped = shutil.copytree(workdir, tmp_path_factory.mktemp("stopped") / "run")
 
     alone = train(workdir, devices=4)
     alone.signal_when(logged(workdir, load(workdir).step + 5), signal.SIGTERM)
-    alone.finish()
+    alone.finish(143)
 
     survivor, other = (train(workdir, *flags, devices=2) for flags in host_flags())
     other.signal_when(logged(workdir, load(workdir).step + 10), signal.SIGKILL)
@@ -108,7 +111,8 @@ def test_two_hosts_train_and_test_as_one(train, reference, tmp_path, read):
     for host in [train(tmp_path, *flags, devices=2) for flags in host_flags()]:
         host.finish()
     np.testing.assert_allclose(read(tmp_path, "loss"), read(reference, "loss"), **ROUNDING)
-    assert read(tmp_path, "results.json") == read(reference, "results.json")
+    two, one = (read(each, "results.json") | {"weights": ...} for each in (tmp_path, reference))
+    assert two == one
 
 
 def test_a_run_saved_on_8_devices_restores_bit_for_bit_on_2_and_1(train, tmp_path, read):
@@ -140,6 +144,16 @@ def test_hosts_that_cannot_work_together_all_say_why(
     ]
     for host in hosts:
         assert message in host.finish(status=1)
+
+
+def test_a_full_disk_ends_in_one_line_and_loses_no_checkpoint(train, reference, tmp_path, read):
+    workdir = shutil.copytree(reference, tmp_path / "run")
+    shutil.rmtree(workdir / "checkpoints/60")
+    run = train(workdir)
+    resource.prlimit(run.process.pid, resource.RLIMIT_FSIZE, (50_000, 50_000))
+    last = run.finish(status=1).splitlines()[-1]
+    assert last.startswith("error: cannot save step 60") and "the disk is full" in last
+    assert load(workdir).step == 55
 
 
 def test_a_mistake_ends_in_one_line(command, tmp_path):

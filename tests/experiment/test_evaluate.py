@@ -83,6 +83,7 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
     assert (grey["inliers"], grey["outliers"], grey["draws"]) == (37, 7, 10)
     assert 0 < read(evaluated, "geometry.json")["max_distance"] < 2.0001
     figures = {"classes", "attacks", "disk", "distances", "training", "paths", "clip_radius"}
+    figures.add("inputs")
     assert {path.stem for path in evaluated.glob("figures/*.pdf")} == figures
     assert (evaluated / "report.html").read_text().count("<img") == len(figures)
 
@@ -114,6 +115,7 @@ def test_a_saved_result_is_reused_and_the_other_tasks_stay_in_the_report(copy):
 
 def test_results_of_another_checkpoint_are_neither_reused_nor_shown(copy):
     shutil.rmtree(copy / "checkpoints/60")
+    (copy / "results.json").unlink()
     values = evaluate(copy, Settings(["accuracy"]))["accuracy"].values
     assert values["source"]["step"] == 30
     assert values["top1"] != 0.1234
@@ -151,7 +153,11 @@ def test_moved_or_changed_data_must_be_named(copy, tiny_data, tmp_path):
     shutil.copy(moved / "train.npz", moved / "test.npz")
     with pytest.raises(UserError, match="has changed"):
         evaluate(copy)
-    assert evaluate(copy, Settings(["accuracy"], data=str(moved)))["accuracy"].values["count"] == 96
+    with pytest.raises(UserError, match="trained or validated on every image"):
+        evaluate(copy, Settings(["accuracy"], data=str(moved)))
+    test = np.load(tiny_data / "test.npz")
+    np.savez(moved / "test.npz", image=255 - test["image"], label=test["label"])
+    assert evaluate(copy, Settings(["accuracy"], data=str(moved)))["accuracy"].values["count"] == 37
     assert "not the data of its training" in (copy / "eval/report.html").read_text()
 
 
@@ -181,6 +187,10 @@ def test_a_mistake_is_refused_before_any_task_runs(workdir, tmp_path, settings, 
 
 def test_comparison_reuses_each_runs_results(copy, settings, tmp_path, read):
     twin = shutil.copytree(copy, tmp_path / "elsewhere/copy")
+    edit(twin / "config.json", lambda config: config.update(seed=1))
+    source = Subject(load(twin), settings).identity
+    for task in ("accuracy", "attacks", "ood", "geometry"):
+        edit(twin / f"eval/{task}.json", lambda values: values["source"].update(source))
     edit(twin / "eval/accuracy.json", lambda values: values.update(top1=0.3234))
     _, accuracy, attacks, *_ = compare([copy, twin, copy], tmp_path / "out", settings)
     assert accuracy.rows[0][:2] == ["all", "22.34 ± 14.14"]
@@ -200,7 +210,7 @@ def test_a_sweep_is_compared_from_its_configs_and_results_alone(workdir, tmp_pat
         runs.append(tmp_path / str(len(runs)))
         runs[-1].mkdir()
         config["model"] |= {"head": head, "clip_radius": radius}
-        results = {"test_accuracy": accuracy, "validation_accuracy": 0.5}
+        results = {"steps": 60, "test_accuracy": accuracy, "validation_accuracy": 0.5}
         (runs[-1] / "config.json").write_text(json.dumps(config | {"seed": seed}))
         (runs[-1] / "results.json").write_text(json.dumps(results))
 

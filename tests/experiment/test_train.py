@@ -50,7 +50,8 @@ def contents(folder):
 def test_a_run_learns_and_leaves_the_documented_files(finished, read):
     results = read(finished, "results.json")
     assert results.pop("test_accuracy") > 0.9
-    assert results == {"test_count": 37, "steps": 30, "resumed_from": None}
+    assert results.pop("weights") == load(finished).checksum
+    assert results == {"test_count": 37, "test_overlap": 0, "steps": 30, "resumed_from": None}
     rows = read(finished, "metrics.jsonl")
     assert [row["step"] for row in rows] == [1, 7, 14, 21, 28, 30]
     assert rows[0]["learning_rate"] == pytest.approx(0.1)
@@ -104,7 +105,7 @@ def test_another_experiment_is_refused_and_nothing_changes(config, copy, tiny_da
     [
         (None, "holds checkpoints but no config.json"),
         ('{"hidden_size": 768}', "not written by hyperjax"),
-        ('{"format_version": 2, "run": {}}', "has format 2"),
+        ('{"format_version": 3, "run": {}}', "has format 3"),
     ],
 )
 def test_a_directory_that_is_not_understood_is_left_alone(config, copy, text, message):
@@ -176,7 +177,7 @@ def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, rea
     train_and_evaluate(config(changes | {"data.validation_fraction": 0.2}), tmp_path)
     results = read(tmp_path, "results.json")
     assert results.pop("validation_accuracy") > 0.9
-    assert results == {"steps": 30, "resumed_from": None}
+    assert results.keys() == {"validation_overlap", "steps", "resumed_from", "weights"}
     assert evaluate(tmp_path, Settings(["accuracy"]))["accuracy"].values["count"] == 37
 
 
@@ -230,3 +231,5 @@ def test_a_work_directory_of_format_1_loads_and_resumes(tmp_path, read):
     workdir, results = train_and_evaluate(config, fixture / "run")
     assert results["resumed_from"] == run.step < results["steps"]
     np.testing.assert_allclose(read(workdir, "loss"), expected["losses"], rtol=1e-4)
+    assert read(workdir, "config.json")["format_version"] == 2
+    assert load(workdir).record.earlier.format_1 and (workdir / "seen.npy").exists()

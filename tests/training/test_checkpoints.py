@@ -52,6 +52,27 @@ def test_a_partial_checkpoint_is_passed_over_and_can_be_saved_again(directory, t
     chex.assert_trees_all_equal(checkpoints.restore(directory, items(0)), (20, items(21)))
 
 
+def test_a_changed_value_is_found_by_the_checksum(directory, tmp_path):
+    shutil.rmtree(tmp_path / "20/weights")
+    shutil.copytree(tmp_path / "10/weights", tmp_path / "20/weights")
+    assert checkpoints.restore(directory, items(0))[0] == 10
+    with pytest.raises(UserError, match="the checksum of its weights is wrong"):
+        checkpoints.restore(directory, items(0), only_step=20)
+
+
+def test_no_flipped_bit_passes_for_the_weights(tmp_path):
+    weights = {"weights": {"w": np.random.default_rng(0).random(20_000, np.float32)}}
+    writer = checkpoints.Writer(epath.Path(tmp_path), 0)
+    writer.save(1, weights)
+    writer.close()
+    file = max(tmp_path.glob("1/weights/**/d/*"), key=lambda file: file.stat().st_size)
+    whole = file.read_bytes()
+    for place in range(1000, len(whole), len(whole) // 6):
+        file.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        with pytest.raises(UserError, match="cannot be read"):
+            checkpoints.restore(epath.Path(tmp_path), weights)
+
+
 def test_with_none_whole_a_run_does_not_start_over(directory, tmp_path):
     for step in ("10", "20"):
         truncate(tmp_path / step)

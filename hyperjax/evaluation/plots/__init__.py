@@ -14,8 +14,10 @@ from hyperjax.evaluation.plots.disk import (
     distance_histograms,
     embedding_paths,
 )
+from hyperjax.evaluation.plots.inputs import SHOWN_INPUTS, inputs
 
 __all__ = [
+    "SHOWN_INPUTS",
     "Picture",
     "accuracy_against",
     "allowed_radius",
@@ -25,5 +27,6 @@ __all__ = [
     "disk",
     "distance_histograms",
     "embedding_paths",
+    "inputs",
     "training_curves",
 ]
