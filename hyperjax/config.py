@@ -142,7 +142,7 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
     """
     config = config.copy_and_resolve_references()
     for key, value in values.items():
-        if _type_of(key) is tuple:
+        if type_of(key) is tuple:
             value = _as_tuples(value)
         config.update_from_flattened_dict({key: value})
     return config
@@ -150,7 +150,7 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
 
 def parse_value(key: str, text: str) -> Any:
     """The value that `text`, from a command line, means for `key`."""
-    kind = _type_of(key)
+    kind = type_of(key)
     if text in ("None", "none"):
         return None
     if kind is str:
@@ -178,7 +178,7 @@ def _as_tuples(value: Any) -> Any:
     return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
 
 
-def _type_of(key: str) -> type:
+def type_of(key: str) -> type:
     config = default_config()
     keys = flatten(config)
     if key not in keys:

@@ -1,6 +1,8 @@
 """Refusing a config that cannot run, before any work is done."""
 
 import math
+import numbers
+import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -8,7 +10,7 @@ import jax
 from absl import logging
 from ml_collections import ConfigDict
 
-from hyperjax.config import default_config, flatten, override
+from hyperjax.config import default_config, flatten, override, type_of
 from hyperjax.errors import UserError
 from hyperjax.experiment.build import BACKBONES, images_per_step, total_steps
 from hyperjax.models import HEADS
@@ -75,6 +77,14 @@ _RULES: dict[str, Rule] = {
 }
 
 
+_ACCEPTED: dict[type, Any] = {
+    int: numbers.Integral,
+    float: numbers.Real,
+    str: str | os.PathLike,
+    bool: bool | int,
+    tuple: tuple,
+}
+
 # A whole number that is not listed may be up to 2**31 - 1.
 LIMITS = {
     "data.workers": 1024,
@@ -106,6 +116,8 @@ def check_values(config: ConfigDict, limits: bool = True) -> None:
                 raise UserError(f"{key} cannot be None")
         elif value == "":  # an unset shell variable, more likely than not
             raise UserError(f"{key} is empty")
+        elif not isinstance(value, _ACCEPTED[type_of(key)]):
+            raise UserError(f"{key} cannot be {value!r}")
         elif key in _RULES or type(value) in (int, float):
             holds, expected = _RULES.get(key, _POSITIVE)
             if not holds(value):
