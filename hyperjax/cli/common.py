@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import io
 import os
 import signal
 import sys
@@ -82,6 +83,8 @@ def _end_as_interrupted() -> None:
 
 
 def _set_up() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a class name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     if not flags.FLAGS["verbosity"].present:
         logging.set_verbosity(logging.WARNING)
     # Otherwise a gs:// path imports TensorFlow wherever it is installed.

@@ -342,6 +342,7 @@ def test_tables_for_each_part_and_names_for_their_numbers(flat, load):
         (["id,label", *rows("{i},{name}"), "1,ash"], "is both 'elm'"),
         (["id,label", *rows("{i},{name}")[1:], "0,"], "line 10: '0' has no label"),
         (["id,label", *rows("{i},{name}")[1:], "0,Ash"], "both 'Ash' and 'ash'"),
+        (["id,label", *rows("{i},{k}")[1:], "0,0E+00"], "both '0' and '0E.00'"),
         (["id,label", *rows("{i},{name}")[1:], "0,ash,tree"], "more cells"),
         (["id,label,split", *rows("{i},{name},fold{k}")], "'fold0' is not train, val or test"),
         (["id,genus,site", *rows("{i},{name},x")], "any of 'genus', 'site'"),

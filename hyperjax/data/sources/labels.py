@@ -1,5 +1,6 @@
 """Labels in a table beside the images, as competitions and many laboratories ship them."""
 
+import contextlib
 import itertools
 import re
 from collections import defaultdict
@@ -213,9 +214,9 @@ def from_entries(
 
 def _class_names(root: Path, labels: set[str], origin: str, reading: Reading) -> dict[str, str]:
     """The name of each label, in the order of the classes."""
-    spellings: dict[str, str] = {}
+    spellings: dict[str | float, str] = {}
     for label in sorted(labels):
-        if (other := spellings.setdefault(label.lower(), label)) != label:
+        if (other := spellings.setdefault(_meaning(label), label)) != label:
             raise UserError(f"{origin} has both {other!r} and {label!r}. Spell a class one way.")
     if not labels or not all(label.isdecimal() for label in labels):
         return {label: label for label in sorted(labels)}
@@ -223,3 +224,11 @@ def _class_names(root: Path, labels: set[str], origin: str, reading: Reading) ->
     if (file := root / "classes.txt").exists():
         names = tables.read_class_names(file, int(numbers[0]), int(numbers[-1]), reading)
     return {label: names.get(int(label), label) for label in numbers}
+
+
+def _meaning(label: str) -> str | float:
+    """The same for Oak and oak, and for 1, 01 and 1E+00."""
+    with contextlib.suppress(ValueError):
+        if float(label).is_integer():
+            return float(label)
+    return label.lower()
