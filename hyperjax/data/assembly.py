@@ -1,6 +1,7 @@
 """From labelled pictures to a data set: the input's shape and scale, statistics and hashes."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +76,7 @@ def _input_size(found: Survey, wanted: int | None) -> tuple[int, int]:
 
 def to_splits(parts: Parts, framing: Framing, earlier: Earlier | None = None) -> dict[str, Split]:
     splits = {}
-    for part, (stored, labels, class_names, origin) in parts.items():
+    for part, (stored, labels, class_names, origin, _) in parts.items():
         pictures = stored.in_eight_bits(framing.pixel_range)
         images = view_all(pictures, framing.view)
         if part == "train" and earlier is None:
@@ -99,7 +100,9 @@ def assemble(
     trained = marks_of(train)
     scored = {"validation": validation, "test": test}
     overlap = {part: int(is_among(each, trained).sum()) for part, each in scored.items() if each}
-    return Dataset(*splits, preprocessing, fingerprint(parts), contents(parts), overlap)
+    fingerprint = _digest(parts, lambda pictures: pictures.fingerprint())
+    contents = _digest(parts, lambda pictures: pictures.checksums)
+    return Dataset(*splits, preprocessing, fingerprint, contents, overlap)
 
 
 def _measure(images: Images, framing: Framing, seed: int) -> Preprocessing:
@@ -134,19 +137,10 @@ def _check_contrast(images: np.ndarray) -> None:
         )
 
 
-def fingerprint(parts: Parts) -> str:
+def _digest(parts: Parts, of_pictures: Callable[[Pictures], object]) -> str:
     return digest(
         *(
-            digest(part, examples.pictures.fingerprint(), examples.labels.astype("<i4"))
-            for part, examples in sorted(parts.items())
-        )
-    )
-
-
-def contents(parts: Parts) -> str:
-    return digest(
-        *(
-            digest(part, examples.pictures.checksums, examples.labels.astype("<i4"))
+            digest(part, of_pictures(examples.pictures), examples.labels.astype("<i4"))
             for part, examples in sorted(parts.items())
         )
     )

@@ -11,7 +11,7 @@ from hyperjax.data.assembly import Earlier
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
 from hyperjax.data.sources import arrays, folders, tables, tfds
 from hyperjax.data.sources.examples import Reading, listed, report_left_out
-from hyperjax.data.sources.paths import read_path
+from hyperjax.data.sources.paths import data_root, read_path
 from hyperjax.data.splitting import hold_out
 from hyperjax.errors import UserError
 
@@ -57,7 +57,8 @@ def load_dataset(
         )
     reading, superclasses = assembly.reading_for(earlier), None
     if path:
-        parts = read_path(folders.existing(path), reading)
+        root = data_root(folders.existing(path))
+        parts = read_path(root, reading)
     elif name == "digits":
         parts = arrays.read_digits()
     else:
@@ -71,7 +72,7 @@ def load_dataset(
     if len(class_names) < 2:
         raise UserError(f"{path or name} has one class, {class_names[0]!r}. It needs two or more.")
     if path:
-        superclasses = _superclasses(folders.existing(path), class_names)
+        superclasses = _superclasses(root, class_names)
 
     parts = {part: examples.with_classes(class_names, part) for part, examples in parts.items()}
     pictures = parts["train"].pictures
@@ -88,20 +89,27 @@ def load_dataset(
         random = order.generator(seed, order.VALIDATION)
         train, validation = hold_out(train, validation_fraction, random, reading.format_1)
     dataset = assembly.assemble(parts, (train, validation, test), framing, earlier, seed)
-    return dataclasses.replace(dataset, superclasses=superclasses)
+    return dataclasses.replace(
+        dataset, superclasses=superclasses, first_label=parts["train"].first_label
+    )
 
 
 def load_test_set(
-    path: str, preprocessing: Preprocessing, class_names: tuple[str, ...]
+    path: str,
+    preprocessing: Preprocessing,
+    class_names: tuple[str, ...],
+    first_label: int | None = None,
 ) -> tuple[Split, Int[np.ndarray, " classes"] | None, bool]:
     """Labelled images to test a trained run on, with their classes matched to its own by name.
+
+    `first_label` is the run's `Dataset.first_label`, for numbers that leave it open.
 
     Returns:
         The test part at `path`, or else its validation part, or else all of it; the superclasses
         beside it; and whether it is such a part, which its makers kept apart from training.
     """
-    root = folders.existing(path)
-    parts = read_path(root, Reading(preprocessing.pixel_range is not None, some_classes=True))
+    root, deep = data_root(folders.existing(path)), preprocessing.pixel_range is not None
+    parts = read_path(root, Reading(deep, some_classes=True, first_label=first_label))
     part = next(part for part in ("test", "validation", "train") if part in parts)
     examples = parts.pop(part).with_classes(class_names, "test")
     report_left_out(root, list(parts), "parts that are not for testing")

@@ -100,6 +100,7 @@ class Dataset:
         contents: A hash of every label and every image's bytes, where that takes only a sample.
         overlap: How many "test" and "validation" images are equal to a training image.
         superclasses: The superclass of each class, where the data has a hierarchy.
+        first_label: The number, 0 or 1, that the first line of `classes.txt` names, if it is read.
     """
 
     train: Split
@@ -110,6 +111,7 @@ class Dataset:
     contents: str
     overlap: dict[str, int]
     superclasses: Int[np.ndarray, " classes"] | None = None
+    first_label: int | None = None
 
     def describe(self) -> str:
         """What was read, for a person to check."""

@@ -73,7 +73,7 @@ def _unseen(run: Run, path: str) -> ScoredData:
         split, superclasses, is_set_apart = build.dataset(config, earlier).test, None, True
     else:
         split, superclasses, is_set_apart = data.load_test_set(
-            path, run.preprocessing, run.class_names
+            path, run.preprocessing, run.class_names, run.record.first_label
         )
     notes = [f"Tested on {path}, which is not the data of its training."]
     if (seen := _seen(run)) is not None:

@@ -50,7 +50,9 @@ def read_inputs(
     names, c = dataset.train.class_names, config.model.curvature
     return (
         dataset,
-        Record(config, names, preprocessing, c, fingerprints, dataset.contents),
+        Record(
+            config, names, preprocessing, c, fingerprints, dataset.contents, dataset.first_label
+        ),
         backbone,
     )
 

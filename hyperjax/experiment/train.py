@@ -41,10 +41,8 @@ def train_and_evaluate(
             return workdir, results
         console.say(dataset.describe())
         if earlier is not None:  # the same labels, which may since have been named
-            names, contents = record.class_names, record.contents
-            record = dataclasses.replace(
-                earlier, config=config, class_names=names, contents=contents
-            )
+            began = {name: getattr(earlier, name) for name in ("initial_curvature", "first_format")}
+            record = dataclasses.replace(record, preprocessing=earlier.preprocessing, **began)
         elif config.model.curvature_mode == "estimated":
             record = start.with_estimated_curvature(record, dataset.train, backbone)
         run, resumed_from = fit(workdir, record, dataset, feed, backbone, received_signal)

@@ -34,6 +34,7 @@ class Record:
     initial_curvature: float  # the config's, unless it was estimated
     fingerprints: dict[str, str]  # of the data and of pretrained weights, whose paths may change
     contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
+    first_label: int | None = None  # the number that the first line of `classes.txt` named
     first_format: int = FORMAT_VERSION  # the one that the run began in
 
     @property

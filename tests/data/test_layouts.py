@@ -71,7 +71,8 @@ def test_splits_are_known_by_a_word_in_their_names(tmp_path, load, train, test):
     [
         (["cars_train", "cars_test"], "cars_test has no class folders|cars_train has no class"),
         (["train2017", "val2017", "unlabeled2017"], "has no class folders"),
-        (["a/train", "a/test", "b/train", "b/test"], "its own training and test folders"),
+        (["a/train", "a/test", "b/train"], "its own training and test folders"),
+        (["train_set/a", "train_set/b", "other/a", "other/b"], "'other' beside 'train_set'"),
     ],
 )
 def test_splits_never_become_classes(tmp_path, load, folders, message):
@@ -82,7 +83,12 @@ def test_splits_never_become_classes(tmp_path, load, folders, message):
 
 
 @pytest.mark.parametrize(
-    "names", [["bullet_train", "cat", "dog", "owl", "test_tube"], ["freight_train", "train"]]
+    "names",
+    [
+        ["bullet_train", "cat", "dog", "owl", "test_tube"],
+        ["freight_train", "train"],
+        ["bus", "car", "test_tube", "train"],
+    ],
 )
 def test_classes_may_have_such_words_too(tmp_path, load, classes, names):
     assert load(classes(tmp_path, names)).train.class_names == tuple(names)
@@ -110,6 +116,13 @@ def test_every_file_of_arrays_is_read(tmp_path, load, files, expected):
     for name, count in files.items():
         np.savez(tmp_path / f"{name}.npz", **arrays(count))
     assert sizes(load(tmp_path)) == expected
+
+
+@pytest.mark.parametrize("format_1", [False, True])
+def test_images_and_labels_in_files_of_their_own(tmp_path, load, format_1):
+    for name, array in arrays(15).items():
+        np.savez(tmp_path / f"{name}s.npz", **{name: array})
+    assert sizes(load(tmp_path, earlier=Earlier(load(tmp_path).preprocessing, format_1))) == (12, 3)
 
 
 def test_an_array_of_images_is_read_or_refused(tmp_path, load):
@@ -182,6 +195,9 @@ def test_deep_pixels_keep_their_contrast_by_one_stored_scale(tmp_path, load, kin
         preprocess(deepen(ramp // 4), dataset.preprocessing),
     ):
         np.testing.assert_array_equal(found[0, ..., 0], ramp // 4)
+    if kind != "float":
+        with pytest.raises(UserError, match="would be black"):
+            preprocess(ramp / 255, dataset.preprocessing)
 
 
 def test_a_hot_pixel_does_not_flatten_the_rest(tmp_path, load):
@@ -307,6 +323,10 @@ def rows(form):
         ("labels.csv", rows("/home/me/train/{i}.png,{name}")),
         ("trainLabels.csv", ["image,level", *rows("{i},{k}")]),
         ("train.csv", [",image_id,kind", *rows("{i},{i}.png,{k}.0")]),
+        (
+            "labels.csv",
+            ["index,id,label", *(f"{(i + 4) % 9},{i},{NAMES[i % 3]}" for i in range(9))],
+        ),
         ("notes.tsv", ["id\tage\tspecies", *rows("{i}\t30\t{name}")]),
     ],
 )
@@ -346,6 +366,8 @@ def test_tables_for_each_part_and_names_for_their_numbers(flat, load):
         (["id,label", *rows("{i},{name}")[1:], "0,ash,tree"], "more cells"),
         (["id,label,split", *rows("{i},{name},fold{k}")], "'fold0' is not train, val or test"),
         (["id,genus,site", *rows("{i},{name},x")], "any of 'genus', 'site'"),
+        (["a,b,label", *(f"{i},{8 - i},ash" for i in range(9))], "images could be any of 'a', 'b'"),
+        (["absent.png,ash", *rows("{i}.png,{name}")], "line 1: there is no image"),
         (["filename,label", "absent.png,ash"], "labels no image"),
     ],
 )
@@ -353,6 +375,74 @@ def test_a_table_is_never_guessed_at(flat, load, table, message):
     write(flat / "labels.csv", table)
     with pytest.raises(UserError, match=message):
         load(flat)
+
+
+def test_a_test_table_has_labels_only_under_a_heading_for_them(flat, load):
+    write(flat / "train.csv", ["id,label", *rows("{i},{k}")])
+    write(flat / "test.csv", ["id,width", "0,1"])
+    assert sizes(load(flat)) == (6, 3)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ["filename,label", *rows("images/train/{i}.png,{name}"), "images/test/9.png,ash"],
+        ["filename,label,is_valid", *rows("{i}.png,{name},False"), "9.png,ash,True"],
+    ],
+)
+def test_a_table_keeps_the_users_own_split(tmp_path, load, caplog, table):
+    for index in range(10):
+        put(
+            tmp_path / "images" / ("train" if index < 9 else "test") / f"{index}.png",
+            pixels(index % 3),
+        )
+    write(tmp_path / "labels.csv", table)
+    write(tmp_path / "images/folds.txt", ["0"])
+    assert sizes(load(tmp_path)) == (9, 1)
+    assert "'images/folds.txt'" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ["id,label", *rows("{i},tree {i}")[:3]],
+        ["filename,photographer", *rows("{name}/{k}.png,number {i}")],
+        ["filename,label", *rows("{name}/{k}.png,{name}")],
+    ],
+)
+def test_a_table_that_adds_nothing_leaves_the_class_folders(tmp_path, load, table):
+    put_classes(tmp_path, 5)
+    write(tmp_path / "labels.csv", table)
+    dataset = load(tmp_path)
+    assert (dataset.train.class_names, sizes(dataset)) == (NAMES, (12, 3))
+
+
+def test_folders_that_a_table_contradicts_are_not_taken_for_classes(tmp_path, load):
+    for index in range(9):
+        put(tmp_path / f"images_part_{index % 2}" / f"{index}.png", pixels(index % 3))
+    write(tmp_path / "metadata.csv", ["image_id,dx", *rows("{i},{name}")])
+    with pytest.raises(UserError, match="different classes"):
+        load(tmp_path)
+    (tmp_path / "metadata.csv").rename(tmp_path / "labels.csv")
+    assert sizes(load(tmp_path)) == (6, 3)
+
+
+def test_a_table_labels_the_part_that_has_no_class_folders(tmp_path, load):
+    put_classes(tmp_path / "train", 2)
+    for index in range(9):
+        put(tmp_path / "test" / f"{index}.png", pixels(index % 3))
+    write(tmp_path / "test.csv", ["path,class", *rows("test/{i}.png,{name}")])
+    assert sizes(load(tmp_path)) == (6, 9)
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_numbers_of_some_classes_are_named_as_in_training(tmp_path, load, first):
+    np.savez(tmp_path / "train.npz", image=arrays(9)["image"], label=np.arange(9) % 3 + first)
+    write(tmp_path / "classes.txt", NAMES)
+    own = load(tmp_path)
+    np.savez(tmp_path / "more.npz", image=[pixels(1)], label=[1 + first])
+    split, *_ = load_test_set(str(tmp_path / "more.npz"), own.preprocessing, NAMES, own.first_label)
+    assert split.labels.tolist() == [1]
 
 
 def test_two_tables_are_not_chosen_between(flat, load):

@@ -113,5 +113,11 @@ def eight_bits(image: Image.Image, pixel_range: PixelRange | None) -> Image.Imag
 
 def to_levels(pixels: np.ndarray, pixel_range: PixelRange) -> UInt8[np.ndarray, "..."]:
     low, high = map(float, pixel_range)
+    is_unit = pixels.dtype.kind == "f" and pixels.min() >= 0 and 0 < pixels.max() <= 1
+    if is_unit and high - low > 512:
+        raise UserError(
+            f"An image of floats from 0 to 1 would be black, since the training images run from "
+            f"{low:g} to {high:g}. Save all images on one scale."
+        )
     shares = np.nan_to_num((pixels - low) / (high - low))
     return np.rint(np.clip(shares, 0, 1) * 255).astype(np.uint8)

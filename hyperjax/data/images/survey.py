@@ -22,7 +22,7 @@ class Survey(NamedTuple):
         size: The height and width, if all images have the same.
         has_colour: Whether any has.
         used_range: The values that the deep images take, if there are any.
-        nominal_range: What a viewer would scale them by.
+        nominal_range: What a viewer would scale them by, if it is the same for all.
     """
 
     size: tuple[int, int] | None
@@ -45,7 +45,8 @@ def survey(pictures: Pictures) -> Survey:
     has_colour = bool(rows[:, 2].any())
     if not len(deep := rows[rows[:, 3] > 0]):
         return Survey(size, has_colour)
-    return Survey(size, has_colour, _range(deep[:, 4:]), (0, float(deep[:, 3].max())))
+    peaks = np.unique(deep[:, 3]).tolist()
+    return Survey(size, has_colour, _range(deep[:, 4:]), (0, peaks[0]) if len(peaks) == 1 else None)
 
 
 def _describe(pictures: Pictures) -> Float[np.ndarray, "n 8"]:

@@ -62,6 +62,7 @@ class Examples(NamedTuple):
     labels: Int[np.ndarray, " n"]
     class_names: tuple[str, ...]
     origin: str
+    first_label: int | None = None  # the number that the first line of `classes.txt` names
 
     @classmethod
     def named(cls, pictures: Pictures, classes: Sequence[str], origin: object) -> "Examples":
@@ -92,9 +93,11 @@ class Reading(NamedTuple):
     Attributes:
         deep: Whether arrays of a wider type than uint8 are deep. None judges by the training ones.
         some_classes: It is test data, which may lack some of the names in `classes.txt`.
+        first_label: What that file started at in training, for such data that leaves it open.
         format_1: Find the very images that the release of format 1 found, for a run that it began.
     """
 
     deep: bool | None = None
     some_classes: bool = False
+    first_label: int | None = None
     format_1: bool = False

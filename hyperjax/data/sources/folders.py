@@ -23,6 +23,11 @@ EXTENSIONS = (
     # Pillow cannot read these. They are photographs all the same, so they must not go unnoticed.
     *(".heic", ".heif", ".jxl"),
 )
+DATA_FILES = (
+    *(".npz", ".npy", ".mat", ".h5", ".hdf5", ".pkl", ".pt", ".parquet", ".bin"),
+    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".xls", ".xlsx"),
+    *(".zip", ".tar", ".gz", ".tgz"),
+)
 LITTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "__pycache__", "icon\r"}
 
 
@@ -63,6 +68,11 @@ def is_image(name: str) -> bool:
 
 def has_images(folder: Path) -> bool:
     return any(map(is_image, walk(folder)))
+
+
+def report_data_files(root: Path, unread: list[str]) -> None:
+    names = [name for name in unread if name.lower().endswith(DATA_FILES)]
+    report_left_out(root, names, "other files that may hold data or labels")
 
 
 def image_files(folder: Path) -> list[str]:
@@ -110,13 +120,19 @@ def part_folders(root: Path, format_1: bool = False) -> dict[str, Path]:
     named = {f: part for f in everything if (part := part_in(f.name)) and not format_1} or exact
     others = [f for f in everything if f not in named and (format_1 or has_images(f))]
     # Beside bus/ and car/, a train/ with no folders in it is a class, as is test_tube/ among many.
-    are_several = len(set(named.values())) > 1 and len(others) <= len(named) and not format_1
+    are_several = len(set(named.values())) > 1 and len(others) < len(named) and not format_1
     is_alone = not others and (len(named) == 1 or format_1)
-    if not (are_several or is_alone or any(map(subfolders, exact))):
+    has_classes = len(others) < 3 and any(
+        len(subfolders(folder)) > 1 or subfolders(folder) == [folder / folder.name]
+        for folder, part in named.items()
+        if part == "train"
+    )
+    if not (are_several or is_alone or has_classes or any(map(subfolders, exact))):
         return {}
     parts: dict[str, Path] = {}
     for folder, part in named.items():
-        is_outranked = folder not in exact and part in exact.values()
+        has_rival = list(named.values()).count(part) > 1
+        is_outranked = folder not in exact and has_rival and {part, "test"} & set(exact.values())
         if not is_outranked and parts.setdefault(part, folder) != folder:
             raise UserError(f"Both {parts[part]} and {folder} could be the {part} data.")
     return parts
@@ -147,9 +163,9 @@ def read_folders(root: Path, reading: Reading) -> Parts:
     parts = part_folders(root, reading.format_1)
     if not parts:
         classes = class_folders(root)
-        if not reading.format_1 and all(len(part_folders(folder)) > 1 for _, folder in classes):
+        if not reading.format_1 and any(len(part_folders(folder)) > 1 for _, folder in classes):
             raise UserError(
-                f"Each folder in {root} has its own training and test folders. Arrange them as "
+                f"A folder in {root} has its own training and test folders. Arrange them as "
                 "train/CLASS and test/CLASS, or give one of them as the data."
             )
         return {"train": read_classes(root, classes)}
@@ -170,6 +186,8 @@ def read_folders(root: Path, reading: Reading) -> Parts:
     if len(parts) > 1 and "test" in parts and _is_unlabelled(parts["test"]):
         name = parts.pop("test").relative_to(root)
         report_left_out(root, [name], "a test folder with no classes, which --predict can classify")
+    for folder in parts.values():
+        report_data_files(folder, [entry.name for entry in entries(folder) if entry.is_file()])
     return {part: read_classes(folder, class_folders(folder)) for part, folder in parts.items()}
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +11,7 @@ import numpy as np
 
 from hyperjax.data.images.pictures import FilePictures
 from hyperjax.data.sources import folders, tables
+from hyperjax.data.sources.columns import FLAG_HEADINGS, LABEL_HEADINGS, Columns, find_columns
 from hyperjax.data.sources.examples import (
     Examples,
     Parts,
@@ -20,15 +20,10 @@ from hyperjax.data.sources.examples import (
     part_in,
     report_left_out,
 )
+from hyperjax.data.sources.image_index import ImageIndex, folder_part
 from hyperjax.errors import UserError
 
-LABEL_HEADINGS = (
-    *("label", "labels", "class", "class name", "class id", "category", "category id", "target"),
-    *("level", "species", "breed", "diagnosis", "dx"),
-)
-SPLIT_HEADINGS = ("split", "set", "subset", "partition", "usage", "data set", "dataset", "phase")
 MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "\\n", "-", "?")
-_ROWS_TO_JUDGE = 200
 
 
 class Entry(NamedTuple):
@@ -39,151 +34,129 @@ class Entry(NamedTuple):
     part: str
 
 
-class ImageIndex:
-    """Finds the image that a cell names, with or without its folders and its extension."""
-
-    def __init__(self, root: Path) -> None:
-        self.files = list(filter(folders.is_image, folders.walk(root)))
-        self._by_stem = defaultdict(list)
-        for file in self.files:
-            self._by_stem[_stem(tables.readable(file))].append(file)
-
-    def matches(self, cell: str) -> list[str]:
-        wanted = re.sub(r"^(\./)+", "", cell.replace("\\", "/"))
-        if not folders.is_image(wanted):
-            wanted = re.sub(r"^(\d+)\.0+$", r"\1", wanted)  # as a spreadsheet formats a number
-
-        def agrees(file: str) -> bool:
-            name = tables.readable(file)
-            name = name if folders.is_image(wanted) else name.rpartition(".")[0]
-            ends = zip(name.lower().split("/")[::-1], wanted.lower().split("/")[::-1], strict=False)
-            return all(ours == theirs for ours, theirs in ends)
-
-        return list(filter(agrees, self._by_stem.get(_stem(wanted), ())))
-
-    def find(self, cell: str, part: str | None, where: str) -> str:
-        """Of several images with one name, it is the one in the folder of `part`."""
-        found = self.matches(cell)
-        if len(found) > 1:
-            found = [file for file in found if _folder_part(file) == (part or "train")] or found
-        if not found:
-            raise UserError(f"{where}: there is no image {cell!r}.")
-        if len(found) > 1:
-            raise UserError(f"{where}: {cell!r} could be {listed(found)}. Give its folder too.")
-        return found[0]
-
-
-def _stem(path: str) -> str:
-    name = path.rpartition("/")[2].lower()
-    return name.rpartition(".")[0] if folders.is_image(name) else name
-
-
-def _folder_part(file: str) -> str | None:
-    return part_in(file.partition("/")[0]) if "/" in file else None
-
-
-def candidate_tables(root: Path) -> list[Path]:
-    """A competition's sample submission lists the test images, with labels that mean nothing."""
-    others = re.compile("submission|superclass|taxonomy|predictions")
-    files = (root / entry.name for entry in folders.entries(root) if entry.is_file())
-    return [
-        file
-        for file in files
-        if file.suffix.lower() in (".csv", ".tsv") and not others.search(file.name.lower())
-    ]
-
-
-def read_tables(root: Path, files: list[Path], reading: Reading) -> tuple[Parts, list[Path]]:
-    """The parts that the tables among `files` label, and which of the files those are."""
-    index = ImageIndex(root)
-    layouts = {file: layout for file in files if (layout := _layout(file, index))}
-    parts = [part_in(file.stem) for file in layouts]
-    if len(layouts) > 1 and (None in parts or len(set(parts)) < len(parts)):
+def read_tables(root: Path, reading: Reading) -> tuple[Parts, list[Path]] | None:
+    """The parts, and the tables that gave them. None if no table says more than the folders do."""
+    if not (candidates := _candidates(root)):
+        return None
+    index, has_classes = ImageIndex(root), folders.has_class_folders(root)
+    chosen = _choose(candidates, index, has_classes)
+    is_named = candidates[0].name.lower() == "labels.csv"
+    if not chosen and is_named and not has_classes:
         raise UserError(
-            f"In {root}, {listed(file.name for file in layouts)} all label the images. Name the "
-            "one to use labels.csv."
+            f"{candidates[0]} labels no image in {root}. It needs the columns filename and label."
         )
-    if not layouts:
-        return {}, []
-    entries = [entry for file in layouts for entry in _entries(file, layouts[file], index)]
-    origin = " and ".join(map(str, layouts))
-    return from_entries(root, entries, index.files, origin, reading), list(layouts)
-
-
-class _Layout(NamedTuple):
-    delimiter: str
-    header: list[str]  # empty if the table has none
-    first_line: int  # of the data
-    width: int
-    file: int
-    label: int
-    split: int | None
-
-
-def _layout(table: Path, index: ImageIndex) -> _Layout | None:
-    """Which columns hold what. None if the table lists no images, or gives them no labels."""
-    best, most = None, 0
-    for delimiter in tables.DELIMITERS:
-        rows = list(itertools.islice(tables.read_rows(table, delimiter), _ROWS_TO_JUDGE))
-        columns = itertools.zip_longest(*(cells for _, cells in rows), fillvalue="")
-        counts = [sum(bool(index.matches(cell)) for cell in set(column)) for column in columns]
-        if len(counts) > 1 and max(counts) > most:
-            best, most = (delimiter, rows, counts), max(counts)
-    if best is None:
+    entries = [entry for table in chosen for entry in _entries(table, chosen[table], index)]
+    if not any(entry.label == "-1" and entry.part == "train" for entry in entries):
+        entries = [e for e in entries if e.label != "-1" or e.part != "test"]  # a secret label
+    origin = " and ".join(map(str, chosen))
+    if entries and has_classes:
+        entries = _with_folders(entries, list(folder_entries(root)), origin, is_named)
+    if not entries:
         return None
-    delimiter, rows, counts = best
-
-    def naming_an_image(column: int) -> list[bool]:
-        return [column < len(cells) and bool(index.matches(cells[column])) for _, cells in rows]
-
-    # A column of row numbers names images too, if those are numbered. It has no heading.
-    tied = [column for column, count in enumerate(counts) if count >= most - 1 and count]
-    start = min(naming_an_image(column).index(True) for column in tied)
-    width = len(rows[start][1])
-    above = [(line, cells) for line, cells in rows[:start] if sum(map(bool, cells)) > 1]
-    known = [row for row in above if set(map(_heading, row[1])) & set(LABEL_HEADINGS)]
-    line, header = (known or above or [(rows[start][0] - 1, [])])[-1 if known else 0]
-    width = len(header) or width
-    headings = [_heading(cell) for cell in header] or [""] * width
-    tied = [column for column in tied if column < width and headings[column] not in LABEL_HEADINGS]
-    if not tied:
-        return None
-    file = max(
-        tied, key=lambda i: (bool(re.search("file|im|path", headings[i])), bool(headings[i]))
-    )
-    split = next((headings.index(name) for name in SPLIT_HEADINGS if name in headings), None)
-    others = [i for i in range(width) if i not in (file, split) and (headings[i] or not header)]
-    named = [i for i in others if headings[i] == "label"]
-    labels = named or [i for i in others if headings[i] in LABEL_HEADINGS] or others
-    if len(labels) > 1 and part_in(table.stem) != "test":
-        choices = listed(header[i] if header else i + 1 for i in labels)
-        raise UserError(f"In {table}, the labels could be any of {choices}. Head them 'label'.")
-    if len(labels) != 1:
-        return None
-    return _Layout(delimiter, header, line + 1, width, file, labels[0], split)
+    for table, columns in chosen.items():
+        used = columns.file, columns.label, columns.split
+        unused = [cell for i, cell in enumerate(columns.header) if cell and i not in used]
+        report_left_out(table, unused, "other columns")
+    folders.report_data_files(root, [file for file in index.other_files if "/" in file])
+    return from_entries(root, entries, index.files, origin, reading), list(chosen)
 
 
-def _heading(cell: str) -> str:
-    return tables.spaced(cell.lower().replace("_", " "))
+def _candidates(root: Path) -> list[Path]:
+    """A competition's sample submission lists the test images, with labels that mean nothing."""
+    names = [entry.name for entry in folders.entries(root) if entry.is_file()]
+    names = [name for name in names if name.lower().endswith((".csv", ".tsv"))]
+    names = [
+        n for n in names if not re.search("submission|superclass|taxonomy|predictions", n, re.I)
+    ]
+    return [root / name for name in [n for n in names if n.lower() == "labels.csv"] or names]
 
 
-def _entries(table: Path, layout: _Layout, index: ImageIndex) -> Iterator[Entry]:
-    for line, cells in tables.read_rows(table, layout.delimiter):
-        if line < layout.first_line or cells == layout.header:
+def _choose(candidates: list[Path], index: ImageIndex, has_classes: bool) -> dict[Path, Columns]:
+    """One table that labels the images, or one for each part."""
+    found = {
+        table: each for table in candidates if (each := find_columns(table, index, has_classes))
+    }
+    if has_classes:
+        found = {table: each for table, each in found.items() if not _lists_classes(table, each)}
+    if training := [each for table, each in found.items() if part_in(table.stem) == "train"]:
+        headings = (training[0].label_heading, *LABEL_HEADINGS)
+        found = {t: c for t, c in found.items() if part_in(t.stem) and c.label_heading in headings}
+    parts = [part_in(table.stem) for table in found]
+    if len(found) > 1 and (None in parts or len(set(parts)) < len(parts)):
+        raise UserError(
+            f"In {candidates[0].parent}, {listed(table.name for table in found)} all label the "
+            "images. Name the one to use labels.csv."
+        )
+    return found
+
+
+def _lists_classes(table: Path, columns: Columns) -> bool:
+    """A table of class numbers and names has one row a class, and may seem to name images."""
+    rows = (cells for line, cells in tables.read_rows(table, columns.delimiter))
+    pairs = [
+        (cells[columns.file], cells[columns.label])
+        for cells in rows
+        if len(cells) == len(columns.header)
+    ]
+    are_numbers = all(file.isdecimal() for file, _ in pairs[1:])
+    return are_numbers and len({label for _, label in pairs}) == len(pairs)
+
+
+def _entries(table: Path, columns: Columns, index: ImageIndex) -> Iterator[Entry]:
+    width = len(columns.headings)
+    for line, cells in tables.read_rows(table, columns.delimiter):
+        if line < columns.first_line or cells == columns.header:
             continue
         where = f"{table}, line {line}"
-        if any(cells[layout.width :]):
+        if any(cells[width:]):
             raise UserError(f"{where} has more cells than the others: {listed(cells)}.")
-        cells += [""] * layout.width
-        part = part_in(table.stem)
-        if layout.split is not None and not (part := part_in(cells[layout.split])):
-            raise UserError(f"{where}: {cells[layout.split]!r} is not train, val or test.")
-        file = index.find(cells[layout.file], part, where)
-        part, label = part or _folder_part(file) or "train", tables.spaced(cells[layout.label])
-        if label.lower() not in (*MISSING, "-1") or (label == "-1" and part != "test"):
+        cells += [""] * width
+        part, label = part_in(table.stem), tables.spaced(cells[columns.label])
+        if columns.split is not None:
+            part = _part(columns.headings[columns.split], cells[columns.split], where)
+        file = index.find(cells[columns.file], part, where)
+        part = part or folder_part(file, label) or "train"
+        if label.lower() not in MISSING:
             yield Entry(file, re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), part)
         elif part != "test":
-            raise UserError(f"{where}: {cells[layout.file]!r} has no label. Give one, or no row.")
+            raise UserError(f"{where}: {cells[columns.file]!r} has no label. Give one, or no row.")
+
+
+def _part(heading: str, cell: str, where: str) -> str:
+    if heading in FLAG_HEADINGS and cell.lower() in ("true", "1", "false", "0"):
+        return FLAG_HEADINGS[heading] if cell.lower() in ("true", "1") else "train"
+    if part := part_in(cell):
+        return part
+    raise UserError(f"{where}: {cell!r} is not train, val or test.")
+
+
+def folder_entries(root: Path) -> Iterator[Entry]:
+    """The images in class folders, labelled by those."""
+    for part, folder in (folders.part_folders(root) or {"train": root}).items():
+        for inner in folders.subfolders(folders.unwrapped(folder)):
+            files = filter(folders.is_image, folders.walk(inner, f"{inner.relative_to(root)}/"))
+            yield from (Entry(file, tables.readable(inner.name), part) for file in files)
+
+
+def _with_folders(
+    entries: list[Entry], sorted_images: list[Entry], origin: str, is_named: bool
+) -> list[Entry]:
+    """A table's entries, and the folders' for any part that it lacks. Empty if it adds nothing."""
+    in_folder = {entry.file: entry for entry in sorted_images}
+    pairs = {(in_folder[e.file].label, e.label) for e in entries if e.file in in_folder}
+    agree = len(pairs) == len(dict(pairs)) == len(set(dict(pairs).values()))
+    if not agree and not is_named:
+        raise UserError(
+            f"{origin} and the folders give the images different classes. Name the table "
+            "labels.csv to use it, or move it away to use the folders."
+        )
+    adds = any(e.file not in in_folder or e.part != in_folder[e.file].part for e in entries)
+    if agree and not adds and not (is_named and any(ours != theirs for ours, theirs in pairs)):
+        return []
+    listed_files, parts = {e.file for e in entries}, {e.part for e in entries}
+    others = (e for e in sorted_images if e.part not in parts and e.file not in listed_files)
+    names = dict(pairs)
+    return entries + [e._replace(label=names.get(e.label, e.label)) for e in others if agree]
 
 
 def from_entries(
@@ -199,31 +172,34 @@ def from_entries(
             )
     unlabelled = [image for image in images if image not in by_file]
     report_left_out(root, unlabelled, "images with no label, which --predict can classify")
-    names = _class_names(root, {entry.label for entry in by_file.values()}, origin, reading)
+    labels = {entry.label for entry in by_file.values()}
+    names, first_label = _class_names(root, labels, origin, reading)
     label_of = {label: number for number, label in enumerate(names)}
     parts = {}
     in_order = sorted(by_file.values(), key=lambda e: (e.part, tables.composed(e.file).split("/")))
     for part, group in itertools.groupby(in_order, lambda entry: entry.part):
-        files, labels, _ = zip(*group, strict=True)
-        present, numbers = np.unique([label_of[label] for label in labels], return_inverse=True)
+        files, given, _ = zip(*group, strict=True)
+        present, numbers = np.unique([label_of[label] for label in given], return_inverse=True)
         class_names = tuple(np.array(list(names.values()), object)[present])
         pictures = FilePictures(root, files)
-        parts[part] = Examples(pictures, numbers.astype(np.int32), class_names, origin)
+        parts[part] = Examples(pictures, numbers.astype(np.int32), class_names, origin, first_label)
     return parts
 
 
-def _class_names(root: Path, labels: set[str], origin: str, reading: Reading) -> dict[str, str]:
-    """The name of each label, in the order of the classes."""
+def _class_names(
+    root: Path, labels: set[str], origin: str, reading: Reading
+) -> tuple[dict[str, str], int | None]:
+    """The name of each label, in the order of the classes; and where `classes.txt` starts."""
     spellings: dict[str | float, str] = {}
     for label in sorted(labels):
         if (other := spellings.setdefault(_meaning(label), label)) != label:
             raise UserError(f"{origin} has both {other!r} and {label!r}. Spell a class one way.")
     if not labels or not all(label.isdecimal() for label in labels):
-        return {label: label for label in sorted(labels)}
+        return {label: label for label in sorted(labels)}, None
     numbers, names = sorted(labels, key=lambda label: (int(label), label)), {}
     if (file := root / "classes.txt").exists():
         names = tables.read_class_names(file, int(numbers[0]), int(numbers[-1]), reading)
-    return {label: names.get(int(label), label) for label in numbers}
+    return {label: names.get(int(label), label) for label in numbers}, min(names, default=None)
 
 
 def _meaning(label: str) -> str | float:

@@ -85,7 +85,9 @@ def read_npz(files: list[Path], reading: Reading) -> Parts:
         one, *more = found[part]["images"]
         origin = f"{one} and {len(more)} more" if more else str(one)
         pictures = ArrayPictures(images[part])
-        parts[part] = Examples(pictures, indices.astype(np.int32), class_names, origin)
+        parts[part] = Examples(
+            pictures, indices.astype(np.int32), class_names, origin, min(names, default=None)
+        )
     return parts
 
 
@@ -141,7 +143,9 @@ def _locate(files: list[Path], format_1: bool) -> _Found:
         contents = _contents(file)
         roles = {array: _role(array.key, format_1) for array in contents}
         unread = [array for array in contents if roles[array] is None]
-        if len(files) > 1 and not part_in(file.stem) and all(len(a.shape) < 3 for a in contents):
+        has_no_images = all(len(array.shape) < 3 for array in contents)
+        is_stray = has_no_images and set(roles.values()) != {"labels"} and not part_in(file.stem)
+        if is_stray and len(files) > 1 and not format_1:
             unread = contents
         elif unread == contents:
             keys = listed(array.key for array in contents)
@@ -154,7 +158,7 @@ def _locate(files: list[Path], format_1: bool) -> _Found:
         report_left_out(file, [array.key for array in unread], "arrays with other names")
         for array in contents:
             if (role := roles[array]) and array not in unread:
-                part = part_in(array.key) or part_in(file.stem) or "train"
+                part = _part(array, format_1)
                 shards = found.setdefault(part, {}).setdefault(role, [])
                 if shards and not _are_shards(shards[0], array):
                     raise UserError(
@@ -163,6 +167,13 @@ def _locate(files: list[Path], format_1: bool) -> _Found:
                     )
                 shards.append(array)
     return found
+
+
+def _part(array: _Array, format_1: bool) -> str:
+    if format_1:
+        words = f"{array.key}_{array.file.stem.replace('-', '_')}".lower().split("_")
+        return next((PART_NAMES[word] for word in words if word in PART_NAMES), "train")
+    return part_in(array.key) or part_in(array.file.stem) or "train"
 
 
 def _role(key: str, format_1: bool) -> str | None:

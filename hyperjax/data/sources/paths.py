@@ -7,11 +7,19 @@ from hyperjax.data.sources.examples import Parts, Reading, part_in, report_left_
 from hyperjax.data.sources.published import read_published
 from hyperjax.errors import UserError
 
-_DATA_FILES = (
-    *(".npz", ".npy", ".mat", ".h5", ".hdf5", ".pkl", ".pt", ".parquet", ".bin"),
-    *(".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".xls", ".xlsx"),
-    *(".zip", ".tar", ".gz", ".tgz"),
-)
+
+def data_root(path: Path) -> Path:
+    """An archive often unpacks into a folder of its own, which is then the data."""
+    while path.is_dir() and len(inner := folders.subfolders(path)) == 1:
+        has_data = any(
+            e.name.lower().endswith((".csv", ".tsv", ".npz")) for e in folders.entries(path)
+        )
+        is_own = part_in(inner[0].name) or (path / "images.txt").exists()
+        if has_data or is_own or not folders.is_wrapper(path, inner[0]):
+            break
+        _report_unread(path, [])
+        path = inner[0]
+    return path
 
 
 def read_path(path: Path, reading: Reading) -> Parts:
@@ -36,26 +44,12 @@ def _read_folder(root: Path, reading: Reading) -> tuple[Parts, list[Path]]:
         return folders.read_folders(root, reading), []
     if published := read_published(root, reading):
         return published
-    tables = labels.candidate_tables(root)
-    chosen = [table for table in tables if table.name.lower() == "labels.csv"]
-    # Beside class folders, a table of another name is more likely to hold notes than labels.
-    if chosen or (tables and not folders.has_class_folders(root)):
-        parts, used = labels.read_tables(root, chosen or tables, reading)
-        if parts:
-            return parts, [*used, root / "classes.txt"]
-        if chosen and not folders.has_class_folders(root):
-            raise UserError(
-                f"{chosen[0]} labels no image in {root}. It needs the columns filename and label."
-            )
-    # An archive often unpacks into a folder of its own.
-    inner = folders.subfolders(root)
-    if len(inner) == 1 and not part_in(inner[0].name) and folders.is_wrapper(root, inner[0]):
-        return read_path(inner[0], reading), []
+    if labelled := labels.read_tables(root, reading):
+        return labelled[0], [*labelled[1], root / "classes.txt"]
     return folders.read_folders(root, reading), []
 
 
 def _report_unread(root: Path, used: list[Path]) -> None:
     known = {"superclasses.csv", "readme.txt", "license.txt", *(file.name.lower() for file in used)}
     names = [entry.name for entry in folders.entries(root) if entry.name.lower() not in known]
-    unread = [name for name in names if name.lower().endswith(_DATA_FILES)]
-    report_left_out(root, unread, "other files that may hold data or labels")
+    folders.report_data_files(root, names)

@@ -104,6 +104,8 @@ def read_class_names(file: Path, low: int, high: int, reading: Reading) -> dict[
         return dict(enumerate(names))
     if high == len(names) and (low == 1 or (low > 0 and reading.some_classes)):
         return dict(enumerate(names, start=1))
+    if reading.some_classes and reading.first_label is not None and high < len(names):
+        return dict(enumerate(names, start=reading.first_label))
     raise UserError(
         f"{file} has {len(names)} names, but the labels run from {low} to {high}. It needs one "
         "line for each label, from 0 or from 1 up to the highest, and no header."
