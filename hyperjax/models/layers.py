@@ -72,12 +72,12 @@ def _overlapping_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[I
     """A window has one 2 × 2 square of pixels, and the edges of those above it and to its left."""
     (x,), (dx,), y = primals, tangents, overlapping_max_pool(*primals)
     squares = _squares(jnp.pad(dx, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))))
-    winner, dy = _winner(_taps(x), y), 0
+    winner, dy = _winner(_taps(x), y), []
     taps = np.pad(np.arange(9).reshape(3, 3), (1, 0), constant_values=9)
     for up, left in itertools.product(range(2), repeat=2):
         places = taps[2 - 2 * up : 4 - 2 * up, 2 - 2 * left : 4 - 2 * left]
-        dy += _shift(_pick(squares, _shift(winner, -up, -left), places), up, left)
-    return y, jnp.asarray(dy)
+        dy.append(_shift(_pick(squares, _shift(winner, -up, -left), places), up, left))
+    return y, functools.reduce(jnp.add, dy)
 
 
 def _squares(x: Images) -> Float[Array, "batch rows 2 columns 2 channels"]:
