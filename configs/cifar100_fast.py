@@ -34,6 +34,7 @@ def get_config() -> ConfigDict:
     config.train.learning_rate = 5.6
     config.train.backbone_rate_scale = 0.25
     config.train.ball_rate_scale = 0.00625
+    config.train.tuned_classes = 100
     config.train.decay_backbone = False
     config.train.schedule = "linear"
     config.train.warmup = 0.25

@@ -76,6 +76,9 @@ def default_config() -> ConfigDict:
     train.learning_rate = 0.1
     train.backbone_rate_scale = 1.0  # the backbone's learning rate over the head's
     train.ball_rate_scale = 1.0  # that of the head's points on the ball over the head's
+    # The number of classes that the head's rates were tuned for. With fewer, each class has more of
+    # a batch, so those rates fall in proportion and the head's weight decay rises. None: they stay.
+    train.tuned_classes = placeholder(int)
     train.muon_learning_rate = 0.18  # Muon's own, on the same schedule
     train.muon_momentum = 0.6
     train.momentum = 0.9

@@ -128,18 +128,24 @@ def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:
     )
 
 
-def optimizer(config: ConfigDict, rate: optax.Schedule) -> optax.GradientTransformation:
+def optimizer(
+    config: ConfigDict, rate: optax.Schedule, num_classes: int
+) -> optax.GradientTransformation:
     train = config.train
     sgd = functools.partial(riemannian_sgd, momentum=train.momentum, nesterov=train.nesterov)
     kind = riemannian_adam if train.optimizer == "adam" else sgd
 
-    def at(scale: float, decays: bool = True) -> optax.GradientTransformation:
-        return kind(optimizers.scaled(rate, scale), weight_decay=train.weight_decay * decays)
+    def at(scale: float, decay: float) -> optax.GradientTransformation:
+        return kind(optimizers.scaled(rate, scale), weight_decay=train.weight_decay * decay)
 
+    head = min(num_classes / (train.tuned_classes or num_classes), 1)
     # The groups name the optimiser's state in a checkpoint, so each is there only if it differs.
-    groups = {"rest": at(1.0), "backbone": at(train.backbone_rate_scale, train.decay_backbone)}
+    groups = {
+        "rest": at(head, 1 / head),
+        "backbone": at(train.backbone_rate_scale, train.decay_backbone),
+    }
     if train.ball_rate_scale != 1:
-        groups["ball"] = at(train.ball_rate_scale)
+        groups["ball"] = at(head * train.ball_rate_scale, 1 / head)
     if config.model.freeze_backbone:
         groups["backbone"] = optax.set_to_zero()
     elif train.optimizer == "muon":

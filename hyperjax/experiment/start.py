@@ -70,7 +70,7 @@ def stages_and_state(
 ) -> tuple[dict[int, Step], State]:
     """The training step for each size of image, by its first step, and the state to start from."""
     config = record.config
-    optimizer = build.optimizer(config, build.learning_rate(config, steps))
+    optimizer = build.optimizer(config, build.learning_rate(config, steps), len(record.class_names))
     loss = build.loss(config, network_of(record, build.training_dtype(config)))
     stages = {
         first: make_step(feed.scaled(scale).batch, loss, optimizer, config.train.average_decay)

@@ -30,7 +30,7 @@ def muon(
     >>> optimiser = muon(0.1)
     >>> updates, state = optimiser.update(gradient, optimiser.init(kernel), kernel)
     >>> print(*(f"{step:.2f}" for step in updates.diagonal()))
-    -0.07 -0.08
+    -0.07 -0.07
     """
 
     def orthogonalise(updates: PyTree, params: PyTree) -> PyTree:

@@ -7,7 +7,6 @@ of each, except in format 1.
 
 import json
 import re
-import shutil
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -23,6 +22,7 @@ from hyperjax.errors import UserError
 from hyperjax.hashing import digest
 
 KEPT = 2
+_METADATA_BYTES = 2**20
 
 
 class Writer:
@@ -37,7 +37,7 @@ class Writer:
             max_to_keep=KEPT,
             create=False,
             cleanup_tmp_directories=True,
-            enable_async_checkpointing=False,  # its own threads print every failure six times
+            enable_async_checkpointing=False,  # `_thread` saves, and first checks for room
             multiprocessing_options=_this_host_alone(),
         )
         self._directory = directory
@@ -64,6 +64,8 @@ class Writer:
         arguments: dict = {name: ocp.args.StandardSave(_flatten(t)) for name, t in items.items()}
         checksums = ocp.args.JsonSave({name: checksum(tree) for name, tree in items.items()})
         try:
+            if not files.is_remote(self._directory):
+                self._check_room(sum(np.asarray(leaf).nbytes for leaf in jax.tree.leaves(items)))
             self._manager.save(
                 step, args=ocp.args.Composite(**arguments, checksums=checksums), force=True
             )
@@ -71,13 +73,19 @@ class Writer:
             # What was written in part must not keep the disk full.
             if not files.is_remote(self._directory):
                 for partial in self._directory.glob("*tmp*"):
-                    shutil.rmtree(partial, ignore_errors=True)
+                    partial.rmtree() if partial.is_dir() else partial.unlink()
             is_full = re.search("No space left|quota exceeded|File too large", str(error))
             cause = f"the disk is full ({is_full[0]})" if is_full else str(error).split("\n")[0]
             raise UserError(
                 f"cannot save step {step} in {self._directory}: {cause}. Earlier checkpoints are "
                 "kept, and the same command continues from the last."
             ) from error
+
+    def _check_room(self, size: int) -> None:
+        """Orbax would fail in many tracebacks. Only a trial shows a quota, too."""
+        trial = self._directory / "room.tmp"
+        trial.write_bytes(bytes(size + _METADATA_BYTES))
+        trial.unlink()
 
 
 def checksum(tree: PyTree) -> str:

@@ -37,14 +37,16 @@ def by_group(
 ) -> optax.GradientTransformation:
     """Give each parameter to the optimiser of the narrowest group that it is in.
 
-    "backbone" and "rest" are required. "filters" takes the backbone's convolution kernels from
-    the first, and "ball" takes the points on the ball from the second.
+    "backbone" and "rest" are required. "filters" takes the backbone's convolution kernels and the
+    projection's matrix, and "ball" takes the head's points on the ball.
     """
 
     def group(path: tuple, node: PyTree) -> str:
+        is_filter = (path[0].key, getattr(node, "ndim", 0)) in (("backbone", 4), ("projection", 2))
+        if is_filter and "filters" in optimizers:
+            return "filters"
         if path[0].key == "backbone":
-            is_filter = getattr(node, "ndim", 0) == 4
-            return "filters" if is_filter and "filters" in optimizers else "backbone"
+            return "backbone"
         return "ball" if isinstance(node, OnBall) and "ball" in optimizers else "rest"
 
     return optax.partition(

@@ -52,7 +52,7 @@ def test_a_path_with_a_comma_stays_whole(run, tmp_path):
         (["--workdir=a", "--attack_images=most"], "a number or 'all'"),
         (["--workdir=a", "--attack_images=0"], "1 or more"),
         (["--workdir=a", "--outptu=x"], "no flag --outptu; did you mean --output?"),
-        (["--workdir=a", "--export=x"], "did you mean --restarts?"),
+        (["--workdir=a", "--export=x"], "did you mean --predict?"),
         (["--pretrained=weights.safetensors"], "--pretrained needs images"),
     ],
 )

@@ -140,7 +140,10 @@ def test_omniglot_and_cub_get_their_published_splits(tmp_path):
     write_prepared(
         tmp_path,
         "omniglot",
-        {"train": [(page, 0, 2), (page, 1, 0)], "test": [(page, 2, 0), (page, 2, 0)]},
+        {
+            "train": [(np.eye(105, dtype=bool), 0, 2), (page, 1, 0)],
+            "test": [(page, 2, 0), (page, 2, 0)],
+        },
         alphabet=["Angelic", "Armenian", "Tibetan"],
         alphabet_char_id=list("012"),
     )

@@ -28,7 +28,8 @@ def settings(tmp_path_factory):
         "model.width": "2",
         "train.batch_size": "24",
         "train.steps": "40",
-        "train.learning_rate": "0.1",
+        "train.learning_rate": "2",
+        "train.backbone_rate_scale": "0.02",
         "train.muon_learning_rate": "0.02",
         "train.growth": "[(0.6, 0.6)]",
         "train.checkpoint_every": "20",
@@ -79,7 +80,7 @@ def test_the_recipe_trains_at_20_then_24_then_32_pixels():
 def test_without_gradients_only_the_head_decays_and_filters_are_rescaled(config):
     record = start.read_inputs(config)[1]
     create = jax.jit(lambda: initial_variables(network_of(record), record, jax.random.key(0)))
-    params, optimizer = create()["params"], build.optimizer(config, lambda step: 1.0)
+    params, optimizer = create()["params"], build.optimizer(config, lambda step: 1.0, 3)
     zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)
     group, before = updates["backbone"]["group2"], params["backbone"]["group2"]
@@ -87,3 +88,12 @@ def test_without_gradients_only_the_head_decays_and_filters_are_rescaled(config)
     assert np.sum((before["conv1"]["kernel"] + group["conv1"]["kernel"]) ** 2) == pytest.approx(8)
     decay = -config.train.weight_decay * (1 + config.train.momentum)
     np.testing.assert_allclose(updates["head"]["a"], decay * params["head"]["a"], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("classes", "factor"), [(10, 0.1), (100, 1), (1000, 1)])
+def test_the_heads_rate_falls_with_fewer_classes_than_it_was_tuned_for(config, classes, factor):
+    optimizer = build.optimizer(config, lambda step: 1.0, classes)
+    params = {"backbone": np.float32(0), "head": np.float32(0)}
+    updates, _ = optimizer.update(dict.fromkeys(params, 1.0), optimizer.init(params), params)
+    expected = {"backbone": -1.9 * config.train.backbone_rate_scale, "head": -1.9 * factor}
+    assert updates == pytest.approx(expected)

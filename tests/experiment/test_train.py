@@ -25,6 +25,7 @@ def config(tiny_settings):
         "data.path": tiny_settings["data.path"],
         "data.image_size": 16,
         "model.backbone": "lenet",
+        "model.riemannian_gradient": True,  # as in the mnist config, whose rate this has
         "train.steps": 30,
         "train.batch_size": 16,
         "train.checkpoint_every": 10,

@@ -24,12 +24,13 @@ def test_schedules(kind, warmup, rates):
 
 
 @pytest.mark.parametrize(
-    ("narrower", "expected"), [({}, [1, 1, 2, 2]), ({"filters": 3, "ball": 4}, [1, 3, 2, 4])]
+    ("narrower", "expected"), [({}, [1, 1, 2, 2, 2]), ({"filters": 3, "ball": 4}, [1, 3, 2, 4, 3])]
 )
 def test_each_parameter_goes_to_its_narrowest_group(narrower, expected):
     params = {
         "backbone": {"dense": np.ones((1, 1)), "kernel": np.ones((1, 1, 1, 1))},
         "head": {"a": np.ones(1), "p": OnBall(np.ones(1), 0.1)},
+        "projection": {"kernel": np.ones((1, 1))},
     }
     factors = {"backbone": 1, "rest": 2} | narrower
     optimizer = by_group({name: optax.scale(factor) for name, factor in factors.items()})
