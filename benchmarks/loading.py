@@ -28,7 +28,7 @@ def write_files(root: Path, count: int) -> None:
     for index, image in enumerate(np.random.default_rng(0).integers(0, 256, (count, 8, 8), "u1")):
         (folder := root / f"class{index % CLASSES}").mkdir(parents=True, exist_ok=True)
         Image.fromarray(image).save(folder / f"{index}.bmp")
-        rows.append(f"{index},{folder.name}")
+        rows.append(f"{index},name of {folder.name}")
     (root.parent / "labels.csv").write_text("\n".join(rows))
 
 

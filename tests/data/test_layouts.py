@@ -410,8 +410,9 @@ def test_a_table_keeps_the_users_own_split(tmp_path, load, caplog, table):
         ["filename,label", *rows("{name}/{k}.png,{name}")],
     ],
 )
-def test_a_table_that_adds_nothing_leaves_the_class_folders(tmp_path, load, table):
-    put_classes(tmp_path, 5)
+@pytest.mark.parametrize("inside", [".", "images"])
+def test_a_table_that_adds_nothing_leaves_the_class_folders(tmp_path, load, table, inside):
+    put_classes(tmp_path / inside, 5)
     write(tmp_path / "labels.csv", table)
     dataset = load(tmp_path)
     assert (dataset.train.class_names, sizes(dataset)) == (NAMES, (12, 3))

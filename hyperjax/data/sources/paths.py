@@ -46,6 +46,8 @@ def _read_folder(root: Path, reading: Reading) -> tuple[Parts, list[Path]]:
         return published
     if labelled := labels.read_tables(root, reading):
         return labelled[0], [*labelled[1], root / "classes.txt"]
+    if (inner := folders.unwrapped(root)) != root:
+        return read_path(inner, reading), []
     return folders.read_folders(root, reading), []
 
 
