@@ -39,6 +39,7 @@ def test_the_newest_two_are_kept_and_restore_exactly(directory):
         lambda folder: folder.rename(folder.with_name("20.orbax-checkpoint-tmp")),
         lambda folder: shutil.rmtree(folder / "weights"),
         truncate,
+        lambda folder: (shutil.rmtree(folder), folder.with_name("room.tmp").touch()),
     ],
 )
 def test_a_partial_checkpoint_is_passed_over_and_can_be_saved_again(directory, tmp_path, damage):
