@@ -41,7 +41,7 @@ class Run:
         """For uint8 images that are scaled and cropped already, as `hyperjax.data` gives them."""
         return apply_to_pixels(self.forward, inputs, description)
 
-    @property
+    @functools.cached_property
     def checksum(self) -> str:
         """Names these weights, in `results.json` and in every evaluation."""
         return checkpoints.checksum(self.variables)
