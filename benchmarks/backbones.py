@@ -23,8 +23,11 @@ from workloads import training_loop
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.cli.settings import load_config
 from hyperjax.evaluation.robustness import attacked_per_device
-from hyperjax.experiment import build, start
-from hyperjax.experiment.run import images_per_device, initial_variables, network_of
+from hyperjax.experiment import stepping
+from hyperjax.experiment.inference import images_per_device
+from hyperjax.experiment.network import network_of
+from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.tasks.task import task_of
 
 
 class Case(NamedTuple):
@@ -55,9 +58,11 @@ CLASSES = 100
 
 
 def ours(config: ConfigDict, steps: int, images: np.ndarray) -> list[Callable[[], timing.Work]]:
-    record = start.read_inputs(config)[1]
-    network = network_of(record)
-    variables = jax.jit(lambda: initial_variables(network, record, jax.random.key(0)))()
+    plan = prepare(config)
+    network, variables = (
+        network_of(plan.record),
+        jax.device_put(stepping.first_state(plan).variables),
+    )
 
     attacked = attacked_per_device(*images.shape[1:3])
 
@@ -84,7 +89,7 @@ def theirs(config: ConfigDict, steps: int, images: np.ndarray) -> list[timing.Wo
         optimizers.append(torch_models.Muon([p for p in learned if p.ndim == 4], 1e-3))
         learned = [p for p in learned if p.ndim < 4]
     optimizers.append(kind(learned, 1e-3, fused=True, **options))
-    batch = torch.rand(build.images_per_step(config), *images.shape[1:]).permute(0, 3, 1, 2)
+    batch = torch.rand(task_of(config).images_per_step, *images.shape[1:]).permute(0, 3, 1, 2)
     labels, x = torch.randint(CLASSES, batch.shape[:1]), torch.tensor(images).permute(0, 3, 1, 2)
 
     def train() -> None:
@@ -115,7 +120,7 @@ def measure(name: str, case: Case, folder: str) -> list[str]:
     config = load_config(case.config, settings | dict(case.settings))[1]
     shape = images_per_device(case.size, case.size), case.size, case.size, case.channels
     images = np.random.default_rng(0).random(shape, np.float32)
-    row = [name, str(build.images_per_step(config))]
+    row = [name, str(task_of(config).images_per_step)]
     both = ours(config, case.steps, images), theirs(config, case.steps, images)
     for make, rival, steps in zip(*both, (case.steps, 1, 1), strict=True):
         started = time.perf_counter()

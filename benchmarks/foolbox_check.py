@@ -13,10 +13,10 @@ from jax.tree_util import Partial
 
 from hyperjax.evaluation.attacks import FGSM, PGD
 from hyperjax.evaluation.robustness import Attacker
-from hyperjax.evaluation.summaries import epsilon_label
-from hyperjax.evaluation.tables import Table, percent, to_markdown
 from hyperjax.experiment import load
-from hyperjax.experiment.subject import Settings, Subject
+from hyperjax.experiment.evaluators.attacks import Attacks, epsilon_label, logits_of
+from hyperjax.experiment.evaluators.context import Context
+from hyperjax.report.tables import Table, percent, to_markdown
 
 
 def main() -> None:
@@ -26,10 +26,10 @@ def main() -> None:
     parser.add_argument("--data", help="where the run's data is now")
     arguments = parser.parse_args()
 
-    subject = Subject(load(arguments.workdir), Settings(data=arguments.data))
-    test, budget = subject.test, subject.budget
-    rows = subject.sample(len(test.labels), arguments.images)
-    model = Partial(lambda forward, images: forward(images).logits, subject.run.forward)
+    context = Context(load(arguments.workdir), arguments.data)
+    test, budget = context.test, Attacks().budget(context)
+    rows = context.sample(len(test.labels), arguments.images)
+    model = Partial(logits_of, context.run.forward)
     attacker = Attacker(model, budget.epsilons)
     targets = attacker.aim(test.images[rows], test.labels[rows], rows)
     peer = foolbox.JAXModel(jax.jit(model), bounds=(0, 1))

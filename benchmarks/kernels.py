@@ -15,7 +15,8 @@ from random_data import write_images
 
 from hyperjax import parallel
 from hyperjax.cli.settings import load_config
-from hyperjax.experiment import build, start
+from hyperjax.experiment import stepping
+from hyperjax.experiment.prepare import prepare
 
 H100 = """
 platform_name: "CUDA"  runtime_version { major: 13 }  dnn_version_info { major: 9 minor: 22 }
@@ -33,10 +34,8 @@ WITHOUT_AUTOTUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm":
 def compiled_step(name: str, size: int, classes: int) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         settings = write_images(folder, classes, size, classes) | {"model.dtype": "bfloat16"}
-        config = load_config(name, settings)[1]
-        dataset, record, backbone = start.read_inputs(config)
-        feed = build.feed(config, dataset.train)
-    stages, state = start.stages_and_state(record, feed, 1000, backbone)
+        plan = prepare(load_config(name, settings)[1])
+    feed, stages, state = plan.feed, stepping.stages(plan), stepping.state_shapes(plan)
     step = stages[max(stages)]
 
     gpu = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")

@@ -21,7 +21,8 @@ from workloads import training_loop
 from hyperjax import parallel
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.config import override
-from hyperjax.experiment import build, load, start
+from hyperjax.experiment import load, stepping
+from hyperjax.experiment.prepare import prepare
 
 TRAIN = Path(__file__).parent.parent / "train.py"
 
@@ -35,12 +36,11 @@ def whole_command(*flags: str) -> dict[str, str]:
     return {"whole command": f"{seconds:,.0f} s", "peak memory of the host": timing.megabytes(peak)}
 
 
-def flops_per_step(config: ConfigDict, steps: int) -> list[float]:
+def flops_per_step(config: ConfigDict) -> list[float]:
     """XLA's count for each stage. In bfloat16 even a CPU gets plain convolutions."""
-    dataset, record, backbone = start.read_inputs(override(config, {"model.dtype": "bfloat16"}))
-    feed = build.feed(config, dataset.train)
-    stages, state = start.stages_and_state(record, feed, steps, backbone)
-    arguments = state, feed.resident, next(feed.inputs(0))
+    plan = prepare(override(config, {"model.dtype": "bfloat16"}))
+    stages = stepping.stages(plan)
+    arguments = stepping.state_shapes(plan), plan.feed.resident, next(plan.feed.inputs(0))
     programs = (
         jax.vmap(step, None, axis_name=parallel.AXIS, axis_size=1) for step in stages.values()
     )
@@ -62,10 +62,10 @@ def main() -> None:
         sys.exit(f"{workdir} exists, and a resumed run would not show the whole time.")
     figures = whole_command(f"--workdir={workdir}", f"--config={name}", *flags)
     run = load(workdir)
-    counts = np.diff([*build.image_scales(run.config, run.step), run.step])
+    counts = np.diff([*stepping.image_scales(run.config, run.step), run.step])
     seconds = [seconds_per_step(run.config, stage) for stage in range(len(counts))]
     figures["steps alone, from a sample of each size"] = f"{timing.figure(counts @ seconds)} s"
-    figures["PFLOP"] = f"{counts @ flops_per_step(run.config, run.step) / 1e15:.3g}"
+    figures["PFLOP"] = f"{counts @ flops_per_step(run.config) / 1e15:.3g}"
     timing.print_setting("flax")
     timing.print_table(list(figures), [list(figures.values())])
 

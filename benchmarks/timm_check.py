@@ -8,8 +8,8 @@ import timm
 import torch
 
 from hyperjax import data
+from hyperjax.experiment.inference import apply_to_pixels
 from hyperjax.experiment.pretrained import feature_extractor
-from hyperjax.experiment.run import apply_to_pixels
 from hyperjax.models import pretrained
 
 

@@ -3,24 +3,24 @@
 import timing
 from ml_collections import ConfigDict
 
-from hyperjax.experiment import build, start
+from hyperjax.config import override
+from hyperjax.experiment import stepping
+from hyperjax.experiment.prepare import prepare
 from hyperjax.training.loop import run_steps
 
-_ROUNDS = 100_000
+_STEPS = 10_000_000
 
 
 def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Work:
     """Each run takes `steps` steps at one size of image, and copies the state to the host."""
-    dataset, record, backbone = start.read_inputs(config)
-    feed = build.feed(config, dataset.train)
-    stages, state = start.stages_and_state(record, feed, _ROUNDS * steps, backbone)
+    plan = prepare(override(config, {"train.steps": _STEPS}))
     pauses = run_steps(
-        {0: list(stages.values())[stage]},
-        state,
-        feed.resident,
-        feed.inputs(0),
-        pauses=list(range(steps, _ROUNDS * steps, steps)),
-        steps_per_dispatch=build.steps_per_dispatch(config),
+        {0: list(stepping.stages(plan).values())[stage]},
+        stepping.first_state(plan),
+        plan.feed.resident,
+        plan.feed.inputs(0),
+        pauses=range(steps, _STEPS, steps),
+        steps_per_dispatch=stepping.steps_per_dispatch(config),
         on_metrics=lambda step, metrics: None,
         received_signal=lambda: 0,
     )

@@ -2,7 +2,9 @@
 
 import ast
 import difflib
-from collections.abc import Mapping
+import functools
+import os
+from collections.abc import Collection, Mapping
 from pathlib import PurePath
 from typing import Any
 
@@ -17,11 +19,18 @@ def default_config() -> ConfigDict:
     """The settings that the files in `configs/` start from.
 
     A saved run that lacks a key takes its value from here, so the default of a new key must be
-    the behaviour that there was without it. If a default changes, see `workdir.Record.digest`.
+    the behaviour that there was without it. If a default changes, see `Record.digest`.
+
+    The task, the backbone, the head and the loss may each be your own, as "package.module:Name".
+    The `_args` beside them take any keys, which become their arguments.
     """
     config = ConfigDict()
     config.seed = 0  # everything random follows from it
+    config.variant = placeholder(
+        str
+    )  # the run's name in comparisons; --config=FILE:VARIANT sets it
     config.task = "classification"  # or "fewshot"
+    config.task_args = {}
 
     data = config.data = ConfigDict()
     data.name = "digits"  # a TFDS data set, or scikit-learn's digits
@@ -45,22 +54,25 @@ def default_config() -> ConfigDict:
     model = config.model = ConfigDict()
     # lenet, conv4, speednet, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH
     model.backbone = "resnet18"
+    model.backbone_args = {}
     model.stem = "small"  # ResNets: "small" keeps the resolution, "imagenet" quarters it
     model.width = 64  # ResNets, Conv4 and SpeedNet: channels of the first layer
     model.dropout = 0.0  # WideResNets: inside each block
     model.pretrained = placeholder(str)  # ResNets: a timm safetensors file or Hugging Face name
+    model.init_from = placeholder(object)  # a work directory whose weights this run starts from
     model.freeze_backbone = False
     model.dtype = placeholder(str)  # the backbone's in training; None: bfloat16, float32 on a CPU
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
     model.feature_scale = 1.0  # a constant factor on the features, before clipping
     model.head = "poincare"  # or linear, lorentz, busemann
+    model.head_args = {}
     model.curvature = 1.0  # c, for a curvature of -c
     model.curvature_mode = "fixed"  # or "learned" from c on, or "estimated" from δ of the features
     # r, for any head. None is the paper's unclipped baseline, whose hyperbolic embeddings still
     # stop at 0.999 of the ball's radius: r = 3.8 / √c.
     model.clip_radius = 1.0
     model.sphere = False  # scale every feature to norm r, the short ones too
-    # On hyperbolic heads, rescale the backbone's gradient as in the paper's Eq. 8. At r = 1 that
+    # On hyperbolic heads, rescale the backbone's gradient (the paper's Eq. 8). At r = 1 that
     # divides it by 23, which short runs do not recover from.
     model.riemannian_gradient = False
 
@@ -89,9 +101,11 @@ def default_config() -> ConfigDict:
     train.warmup = 0.0  # share of the run over which the rate rises from 0
     train.decay_every = 0.3  # "step": share of the run between two decays
     train.decay_factor = 0.1  # "step"
+    train.loss = "cross_entropy"
+    train.loss_args = {}
     train.label_smoothing = 0.0
-    train.radius_penalty = 0.0  # β of the paper's Eq. 13: adds β|embedding|² to the loss
-    train.average_decay = 0.0  # above 0, evaluate a moving average of the weights
+    train.radius_penalty = 0.0  # adds this times |embedding|² to the loss (the paper's Eq. 13)
+    train.average_decay = 0.0  # above 0, evaluate an EMA of the weights, with this decay
     train.keep_best = False  # evaluate the weights that validated best, not the last ones
     train.test = True  # False, for tuning: end on the validation data, and leave testing to eval.py
     train.validate_every = 1000  # steps; needs validation data
@@ -109,11 +123,16 @@ def default_config() -> ConfigDict:
     fewshot.validation_episodes = 2000
     fewshot.test_episodes = 10_000
 
-    return config.lock()
+    return _locked(config)
 
+
+#: The keys that name a part, whose arguments are in `KEY_args`.
+PARTS = ("task", "model.backbone", "model.head", "train.loss")
+_ARGUMENTS = tuple(f"{part}_args" for part in PARTS)
 
 # These may change between the starts of one run.
 _INCIDENTAL = (
+    "variant",
     "data.path",
     "data.tfds_dir",
     "data.workers",
@@ -132,40 +151,92 @@ def experiment_keys(config: ConfigDict) -> dict[str, Any]:
     keys = {key: value for key, value in flatten(config).items() if key not in _INCIDENTAL}
     if not config.train.keep_best:
         del keys["train.validate_every"]
-    if config.model.pretrained:
-        keys["model.pretrained"] = PurePath(config.model.pretrained).name
+    for key in ("model.pretrained", "model.init_from"):  # a fingerprint stands for the folder
+        keys[key] = keys[key] and PurePath(keys[key]).name
     return keys
 
 
 def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
-    """A copy of `config` with other `values` at some dotted keys.
+    """A copy of `config` with other `values` at some of its dotted keys, or at new arguments.
 
     >>> override(default_config(), {"model.head": "linear"}).model.head
     'linear'
     """
-    config = config.copy_and_resolve_references()
+    known = [*flatten(config), *_ARGUMENTS]
+    for key in values:
+        if key not in known and not is_argument(key):
+            raise UserError(f"there is no setting {key}; did you mean {_nearest(key, known)}?")
+    return _with_values(config, values)
+
+
+def from_dict(values: Mapping[str, Any]) -> ConfigDict:
+    """The config that `to_dict` gave these values, with defaults for the keys that they lack."""
+    return _with_values(default_config(), flatten_dict(dict(values), sep="."))
+
+
+def is_argument(key: str) -> bool:
+    return key.startswith(tuple(f"{section}." for section in _ARGUMENTS))
+
+
+def _with_values(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
+    config = config.copy_and_resolve_references().unlock()
     for key, value in values.items():
-        if type_of(key) is tuple:
-            value = _as_tuples(value)
-        config.update_from_flattened_dict({key: value})
+        *sections, name = key.split(".")
+        section = config
+        try:
+            for inner in sections:
+                if inner not in section:
+                    section[inner] = {}
+                section = section[inner]
+            section[name] = _hashable(value)
+        except TypeError:
+            raise UserError(f"{key} cannot be {value!r}") from None
+    return _locked(config)
+
+
+def _locked(config: ConfigDict) -> ConfigDict:
+    """So that a misspelt key is an error. To add keys of your own, use `config.unlocked()`."""
+    config.lock()
+    for section in _ARGUMENTS:
+        config[section].unlock()
     return config
+
+
+def _hashable(value: Any) -> Any:
+    """JSON gives lists back."""
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _nearest(key: str, known: Collection[str]) -> str:
+    # A key in the wrong section is nearer by its last word than by its spelling.
+    same_name = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
+    return (same_name or difflib.get_close_matches(key, known, n=1, cutoff=0))[0]
 
 
 def parse_value(key: str, text: str) -> Any:
     """The value that `text`, from a command line, means for `key`."""
-    kind = type_of(key)
+    kind = key_types().get(key)
     if text in ("None", "none"):
         return None
     if kind is str:
         return text
-    try:
-        value = ast.literal_eval(text.capitalize())
-    except (ValueError, SyntaxError):
-        value = None
+    value = literal(text)
+    if kind is None:  # a config's own key, or an argument
+        return value
     types, expected = _WRITTEN_AS[kind]
     if type(value) not in types:
         raise UserError(f"{key} must be {expected}, not {text!r}")
     return kind(value)
+
+
+def literal(text: str) -> Any:
+    """The number, truth value or list that `text` spells, or else the text itself."""
+    try:
+        return ast.literal_eval(text.capitalize() if text.lower() in ("true", "false") else text)
+    except (ValueError, SyntaxError):
+        return text
 
 
 _WRITTEN_AS: dict[type, tuple[tuple[type, ...], str]] = {
@@ -176,18 +247,12 @@ _WRITTEN_AS: dict[type, tuple[tuple[type, ...], str]] = {
 }
 
 
-def _as_tuples(value: Any) -> Any:
-    """JSON gives lists back, and settings must be hashable."""
-    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
-
-
-def type_of(key: str) -> type:
-    config = default_config()
-    keys = flatten(config)
-    if key not in keys:
-        # A key in the wrong section is nearer by its last word than by its spelling.
-        same_name = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
-        nearest = (same_name or difflib.get_close_matches(key, keys, n=1, cutoff=0))[0]
-        raise UserError(f"there is no setting {key}; did you mean {nearest}?")
-    section, _, name = key.rpartition(".")
-    return (config[section] if section else config).get_type(name)
+@functools.cache
+def key_types() -> dict[str, type]:
+    """The type of each key of the default config."""
+    config, types = default_config(), {}
+    for key in flatten(config):
+        section, _, name = key.rpartition(".")
+        kind = (config[section] if section else config).get_type(name)
+        types[key] = str if kind is object else kind  # a path, which may be given as a `Path`
+    return types

@@ -4,7 +4,7 @@ import pytest
 
 from hyperjax import configs
 from hyperjax.cli.settings import load_config, split_settings
-from hyperjax.config import default_config, experiment_keys, flatten, override
+from hyperjax.config import default_config, experiment_keys, flatten, override, parse_value
 from hyperjax.errors import UserError
 from hyperjax.experiment.checks import check_config
 from hyperjax.experiment.sweep import sweep
@@ -62,7 +62,9 @@ def test_settings_are_taken_in_each_form_that_flags_have():
         ("digits", {"train.steps": "0"}, "train.steps must be above 0"),
         ("digits", {"model.curvature": "-1"}, "model.curvature must be 0 or more"),
         ("digits", {"model.head": "klein"}, "model.head must be one of linear, poincare"),
-        ("digits", {"model.backbone": "resnet19"}, "model.backbone must be lenet"),
+        ("digits", {"model.backbone": "resnet19"}, "depth is 18, 34 or 50, not 19"),
+        ("digits", {"model.backbone": "wrn-12-1"}, "depth is 10, 16, 22, 28, ..., not 12"),
+        ("digits", {"model.backbone": "alexnet"}, "must be one of lenet, .*package.module:Name"),
         ("digits", {"train.batch_size": "6"}, "does not divide over 4 devices"),
         ("omniglot", {"model.head": "busemann"}, "few-shot model.head"),
         ("omniglot", {"augment.cutmix": "0.5"}, "few-shot episode cannot use"),
@@ -71,7 +73,6 @@ def test_settings_are_taken_in_each_form_that_flags_have():
         ("digits", {"train.growth": "(0.5, 0.75)"}, "train.growth must be pairs"),
         ("digits", {"train.growth": "[(0.5, 20)]"}, "train.growth must be pairs"),
         ("digits", {"train.growth": "[(0.5, 0.5), (0.2, 0.7)]"}, "train.growth must be pairs"),
-        ("mnist", {"train.growth": "[(0.5, 0.75)]"}, "which lenet does not"),
         ("omniglot", {"augment.alternate_flips": "True"}, "needs epochs"),
         ("finetune", {"data.path": ""}, "data.path is empty"),
         ("cifar", {}, "there is no config cifar.*cifar10, cifar100"),
@@ -91,6 +92,31 @@ def test_a_config_file_with_a_misspelt_key_is_refused(tmp_path):
     )
     with pytest.raises(UserError, match=r'(?s)mine.py.*"epoch".*"epochs"'):
         load_config(str(tmp_path / "mine.py"), {})
+
+
+def test_a_config_may_have_keys_of_its_own_that_are_no_misspelling(tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "from hyperjax.config import default_config\n"
+        "def get_config():\n"
+        "    config = default_config()\n"
+        "    with config.unlocked():\n"
+        "        config.mine = {'rate': 0.5, 'name': 'a'}\n"
+        "    return config\n"
+    )
+    settings = {"mine.rate": "2", "mine.name": "b", "task_args.sizes": "[1, 'x']"}
+    config = load_config(str(tmp_path / "mine.py"), {})[1]
+    config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
+    assert {"mine.rate": 2.0, "mine.name": "b"}.items() <= experiment_keys(config).items()
+    assert config.task_args.to_dict() == {"sizes": (1, "x")}
+    for changes, message in [
+        ({"mine.rte": 1}, "mean mine.rate"),
+        ({"mine.rate": "x"}, "cannot be"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            override(config, changes)
+    config.unlock().train.epoch = 3
+    with pytest.raises(UserError, match=r"did you mean train\.epochs"):
+        check_config(config)
 
 
 @pytest.mark.parametrize("variants", ["unclipped,5shot", "5shot,unclipped"])

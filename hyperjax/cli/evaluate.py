@@ -1,74 +1,64 @@
 """The flags of `eval.py`, and the tables that it prints."""
 
+import functools
 import os
+import sys
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
+from typing import Any
 
 from absl import flags
 from etils import epath
 
 from hyperjax import files, parallel
 from hyperjax.cli.common import run_command
+from hyperjax.cli.settings import split_settings
+from hyperjax.config import literal
 from hyperjax.errors import UserError
-from hyperjax.evaluation.summaries import summarise
-from hyperjax.evaluation.tables import Table, percent, printable
 from hyperjax.experiment.comparison import DEFAULT_OUTPUT, compare
 from hyperjax.experiment.delta import delta_of_file, delta_of_pretrained
+from hyperjax.experiment.evaluation import evaluate
+from hyperjax.experiment.evaluators.geometry import Geometry
 from hyperjax.experiment.prediction import predict
-from hyperjax.experiment.results import evaluate
-from hyperjax.experiment.saved import prepare_folder
-from hyperjax.experiment.subject import Settings
+from hyperjax.experiment.result_files import prepare_folder
+from hyperjax.experiment.settings import Settings, options_of, shipped_evaluators
+from hyperjax.report.tables import Table, percent, printable
 
 FLAGS = flags.FLAGS
 SHOWN_PREDICTIONS = 20
 
+_OPTIONS = options_of(shipped_evaluators())
 _LISTS = {
     "workdir": "The run. Several are compared.",
-    "tasks": "Of accuracy, attacks, ood and geometry; for a few-shot run, of fewshot and geometry. "
-    "By default all.",
-    "ood": "Outliers: TFDS names, .npz files or folders. By default, noise.",
-    "ood_cropped": "Outliers to crop instead of shrinking, as for LSUN-Crop.",
-    "ood_inverted": "Outliers to show in negative, as for Omniglot beside MNIST.",
-    "epsilons": "Sizes of attack, such as 0.1 or 8/255. By default the paper's.",
+    "tasks": f"Of {', '.join(kind.name for kind in shipped_evaluators())}, or your own as "
+    "module:Name, with any --option.NAME=VALUE. By default all that apply to the run.",
     "predict": "Image files, folders or an .npz file to classify and embed.",
 }
-_COUNTS = {
-    "pgd_steps": "Steps of the paper's PGD. By default 40 for greyscale images and 7 for colour.",
-    "margin_steps": "Steps of margin-loss PGD. By default 20.",
-    "restarts": "Starts of margin-loss PGD. By default 3.",
-    "square_queries": "Queries of the gradient-free attack. By default 500.",
-    "way": "Classes in a few-shot episode. By default the run's.",
-    "shot": "Labelled images of each class in an episode. By default the run's.",
-    "queries": "Images of each class to classify in an episode. By default the run's.",
-    "episodes": "Few-shot episodes. By default the run's.",
+_TEXTS = {
+    "output": "Where to write. By default WORKDIR/eval, or runs/comparison.",
+    "data": "The run's data if it has moved, another test set, or the images for --pretrained.",
+    "features": "A .npy file of features, one row an image, to measure δ of.",
+    "pretrained": "A timm model, by name or file, to measure δ of.",
 }
 
 
 def run() -> None:
     for name, meaning in _LISTS.items():
         flags.DEFINE_multi_string(name, [], f"{meaning} Separate with commas")
-    for name, meaning in _COUNTS.items():
-        flags.DEFINE_integer(name, None, meaning, lower_bound=1)
-    flags.DEFINE_string(
-        "output", None, "Where to write. By default WORKDIR/eval, or runs/comparison."
-    )
-    flags.DEFINE_string(
-        "data",
-        None,
-        "The run's data if it has moved, another test set, or the images for --pretrained.",
-    )
-    flags.DEFINE_string(
-        "attack_images", str(Settings.attack_images), "Test images to attack, or all."
-    )
+    for name, meaning in _TEXTS.items():
+        flags.DEFINE_string(name, None, meaning)
+    for name, field in _OPTIONS.items():
+        if field.metadata.get("is_list"):
+            flags.DEFINE_multi_string(name, [], field.metadata["help"])
+        else:
+            default = None if field.default is None else str(field.default)
+            flags.DEFINE_string(name, default, field.metadata.get("help", ""))
     flags.DEFINE_integer("seed", 0, "Of the attacks and of every sample.", lower_bound=0)
-    flags.DEFINE_string(
-        "features", None, "A .npy file of features, one row an image, to measure δ of."
-    )
-    flags.DEFINE_string("pretrained", None, "A timm ResNet, by name or file, to measure δ of.")
-    run_command(main)
+    flags.DEFINE_bool("trust_code", False, "Let the run import the code that it names.")
+    options, argv = split_settings(sys.argv, "--option.")
+    run_command(functools.partial(main, options), argv)
 
 
-def main(argv: list[str]) -> None:
+def main(options: dict[str, str], argv: list[str]) -> None:
     # A shell expands `--predict *.jpg` and `--workdir runs/*` into words with no flag.
     (FLAGS.predict or FLAGS.workdir).extend(argv[1:])
     workdirs = _listed("workdir")
@@ -80,11 +70,11 @@ def main(argv: list[str]) -> None:
         _predict(workdirs)
     elif len(workdirs) > 1:
         folder = files.absolute(FLAGS.output or DEFAULT_OUTPUT)
-        _show(compare(workdirs, FLAGS.output, _settings()), folder / "report.html")
+        _show(compare(workdirs, FLAGS.output, _settings(options)), folder / "report.html")
     else:
         folder = _output(workdirs[0])
-        results = evaluate(workdirs[0], _settings(), folder)
-        _show((summarise(task, r.values) for task, r in results.items()), folder / "report.html")
+        results = evaluate(workdirs[0], _settings(options), folder)
+        _show((result.sheet.table() for result in results.values()), folder / "report.html")
 
 
 def _measure_delta() -> None:
@@ -98,15 +88,15 @@ def _measure_delta() -> None:
         values = delta_of_pretrained(FLAGS.pretrained, FLAGS.data, seed=FLAGS.seed)
     if folder and parallel.is_leader():
         files.write_json(folder / "delta.json", values)
-    _show([summarise("geometry", values)], folder and folder / "delta.json")
+    _show([Geometry().sheet(values).table()], folder and folder / "delta.json")
 
 
 def _predict(workdirs: Sequence[str]) -> None:
     if len(workdirs) > 1:
         raise UserError("--predict takes one --workdir.")
-    _refuse_other_flags("--predict", "workdir", "predict")
+    _refuse_other_flags("--predict", "workdir", "predict", "trust_code")
     folder = _output(workdirs[0])
-    arrays = predict(workdirs[0], _listed("predict"), folder)
+    arrays = predict(workdirs[0], _listed("predict"), folder, trust_code=FLAGS.trust_code)
     tables = []
     if "classes" in arrays:
         columns = arrays["files"], arrays["classes"], map(percent, arrays["probabilities"].max(-1))
@@ -117,25 +107,21 @@ def _predict(workdirs: Sequence[str]) -> None:
     _show(tables, folder / "predictions.csv", folder / "predictions.npz")
 
 
-def _settings() -> Settings:
+def _settings(own_options: dict[str, str]) -> Settings:
+    options = {name: _parsed(name) for name in _OPTIONS if FLAGS[name].present}
+    options |= {name: literal(text) for name, text in own_options.items()}
+    tasks = [task.strip() for task in _listed("tasks")] or None
+    return Settings(tasks, FLAGS.data, FLAGS.seed, trust_code=FLAGS.trust_code, **options)
+
+
+def _parsed(name: str) -> Any:
+    metadata, given = _OPTIONS[name].metadata, FLAGS[name].value
+    parse = metadata.get("parse", literal)
     try:
-        epsilons = [float(Fraction(text)) for text in _listed("epsilons")]
-    except (ValueError, ZeroDivisionError, OverflowError):
-        given = ",".join(FLAGS.epsilons)
-        raise UserError(f"--epsilons takes numbers such as 0.1 or 8/255, not {given!r}.") from None
-    if not (FLAGS.attack_images == "all" or FLAGS.attack_images.isdecimal()):
-        raise UserError(f"--attack_images takes a number or 'all', not {FLAGS.attack_images!r}.")
-    return Settings(
-        tasks=[task.strip() for task in _listed("tasks")] or None,
-        data=FLAGS.data,
-        seed=FLAGS.seed,
-        ood=_listed("ood"),
-        ood_cropped=_listed("ood_cropped"),
-        ood_inverted=_listed("ood_inverted"),
-        attack_images=None if FLAGS.attack_images == "all" else int(FLAGS.attack_images),
-        epsilons=epsilons or None,
-        **{name: FLAGS[name].value for name in _COUNTS},
-    )
+        return list(map(parse, _listed(name))) if metadata.get("is_list") else parse(given)
+    except ValueError as expected:
+        text = given if isinstance(given, str) else ",".join(_listed(name))
+        raise UserError(f"--{name} takes {expected}, not {text!r}.") from None
 
 
 def _listed(name: str) -> list[str]:

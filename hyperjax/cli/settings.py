@@ -44,7 +44,8 @@ def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]
         module = runpy.run_path(str(path))
         config = module["get_config"]()
     except (AttributeError, KeyError, SyntaxError, TypeError) as error:
-        raise UserError(f"{path} must have a working get_config(): {error}") from error
+        own = " To add keys of your own, use config.unlocked()." * ("locked" in str(error))
+        raise UserError(f"{path} must have a working get_config(): {error}{own}") from error
     known = module.get("VARIANTS", {})
     chosen = variants.split(",") if variants else []
     if unknown := [variant for variant in chosen if variant not in known]:
@@ -52,6 +53,8 @@ def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]
     chosen = [variant for variant in known if variant in chosen]  # the file's order, not the user's
     for variant in chosen:
         config = override(config, known[variant])
+    if chosen:
+        config = override(config, {"variant": ",".join(chosen)})
     config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
     warn_of_unused(config, settings)
     return "-".join([path.stem, *chosen]), config

@@ -14,17 +14,18 @@ from hyperjax import console
 from hyperjax.cli.common import run_command
 from hyperjax.cli.settings import load_config, refuse_arguments, split_settings
 from hyperjax.experiment import train_and_evaluate
+from hyperjax.experiment.record import shares
+from hyperjax.experiment.tasks.task import task_of
 
 
 def main(settings: dict[str, str], argv: list[str]) -> None:
     refuse_arguments(argv)
     name, config = load_config(flags.FLAGS.config, settings)
     workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, stem=f"runs/{name}")
+    key, share = next(iter(shares(results).items()))
+    score = f"{key.replace('_', ' ').capitalize()} {share:.2%}"
     if config.train.test:
-        unit = "episodes" if config.task == "fewshot" else "images"
-        score = f"Test accuracy {results['test_accuracy']:.2%} on {results['test_count']:,} {unit}"
-    else:
-        score = f"Validation accuracy {results['validation_accuracy']:.2%}"
+        score += f" on {results['test_count']:,} {task_of(config).unit}"
     if overlap := results.get("test_overlap"):
         score += f" ({overlap:,} test images are also training images)"
     console.say(f"{score}. The run is in {workdir}")

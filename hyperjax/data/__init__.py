@@ -1,6 +1,5 @@
 """Images from TFDS, folders and arrays, as batches and episodes for a training step."""
 
-from hyperjax.data.assembly import Earlier
 from hyperjax.data.classification import load_dataset, load_test_set
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
 from hyperjax.data.feeds.augmentation import Augmentation
@@ -9,6 +8,8 @@ from hyperjax.data.feeds.episodes import draw_episodes, episode_feed
 from hyperjax.data.feeds.feed import Batch, Feed
 from hyperjax.data.fewshot import load_fewshot_dataset
 from hyperjax.data.images.loading import Images, LazyImages
+from hyperjax.data.preprocessing import Earlier
+from hyperjax.data.sources.memory import Source
 from hyperjax.data.unlabelled import load_images, preprocess
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Images",
     "LazyImages",
     "Preprocessing",
+    "Source",
     "Split",
     "batch_feed",
     "draw_episodes",

@@ -6,11 +6,20 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from hyperjax.data import assembly, order
-from hyperjax.data.assembly import Earlier
+from hyperjax import ranges
+from hyperjax.data import order
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
-from hyperjax.data.sources import arrays, folders, tables, tfds
-from hyperjax.data.sources.examples import Reading, listed, report_left_out
+from hyperjax.data.preprocessing import (
+    Earlier,
+    Framing,
+    assemble,
+    choose_framing,
+    reading_for,
+    to_splits,
+)
+from hyperjax.data.sources import arrays, folders, memory, tables, tfds
+from hyperjax.data.sources.examples import Parts, Reading, listed, report_left_out
+from hyperjax.data.sources.memory import Source
 from hyperjax.data.sources.paths import data_root, read_path
 from hyperjax.data.splitting import hold_out
 from hyperjax.errors import UserError
@@ -20,7 +29,7 @@ TEST_FRACTION = 0.2  # Of each class, for data that comes with no test images.
 
 def load_dataset(
     name: str,
-    path: str | None,
+    path: Source | None,
     *,
     image_size: int | None,
     crop_fraction: float,
@@ -34,7 +43,8 @@ def load_dataset(
 
     Args:
         name: `digits`, or a TFDS data set.
-        path: `.npz` files, class folders, or images with a table of labels. It wins over `name`.
+        path: `.npz` files, class folders, images with a table of labels, or arrays in memory. It
+            wins over `name`.
         image_size: The side of the model's input. None keeps the images' size if they have just
             one, of at most 256 pixels a side, and otherwise means 64.
         crop_fraction: The share of an image's shorter side that evaluation sees.
@@ -51,51 +61,47 @@ def load_dataset(
     >>> digits.train.images.shape, len(digits.test.labels)
     ((1442, 8, 8, 1), 355)
     """
-    if not 0 <= validation_fraction < 1:
-        raise UserError(
-            f"data.validation_fraction must be at least 0 and below 1, not {validation_fraction}."
-        )
-    reading, superclasses = assembly.reading_for(earlier), None
+    ranges.check("data.validation_fraction", validation_fraction)
+    reading, superclasses, where = reading_for(earlier), None, name
     if path:
-        root = data_root(folders.existing(path))
-        parts = read_path(root, reading)
+        (parts, root), where = _read(path, reading), memory.describe(path)
     elif name == "digits":
         parts = arrays.read_digits()
     else:
         parts, superclasses = tfds.read_labelled(name, tfds_dir)
     if "train" not in parts:
         raise UserError(
-            f"There is no training data in {path}, only {listed(parts)}: expected a folder, "
+            f"There is no training data in {where}, only {listed(parts)}: expected a folder, "
             "file or array with 'train' in its name."
         )
     class_names = parts["train"].class_names
     if len(class_names) < 2:
-        raise UserError(f"{path or name} has one class, {class_names[0]!r}. It needs two or more.")
+        raise UserError(f"{where} has one class, {class_names[0]!r}. It needs two or more.")
     if path:
         superclasses = _superclasses(root, class_names)
 
     parts = {part: examples.with_classes(class_names, part) for part, examples in parts.items()}
     pictures = parts["train"].pictures
-    framing = assembly.choose_framing(pictures, image_size, crop_fraction, channels, earlier)
-    splits = assembly.to_splits(parts, framing, earlier)
+    framing = choose_framing(pictures, image_size, crop_fraction, channels, earlier)
+    splits = to_splits(parts, framing, earlier)
     train, test = splits["train"], splits.get("test") or splits.pop("validation", None)
     validation = splits.get("validation")
     if test is None:
-        random = order.generator(seed, order.TEST)
-        train, test = hold_out(train, TEST_FRACTION, random, reading.format_1)
+        random, seen = order.generator(seed, order.TEST), earlier.seen if earlier else None
+        train, test = hold_out(train, TEST_FRACTION, random, reading.format_1, seen)
     if validation_fraction:
         if validation:
-            report_left_out(path or name, [validation.origin], "for data.validation_fraction")
+            report_left_out(where, [validation.origin], "for data.validation_fraction")
         random = order.generator(seed, order.VALIDATION)
         train, validation = hold_out(train, validation_fraction, random, reading.format_1)
-    dataset = assembly.assemble(parts, (train, validation, test), framing, earlier, seed)
+    dataset = assemble(parts, (train, validation, test), framing, earlier, seed)
     return dataclasses.replace(
         dataset, superclasses=superclasses, first_label=parts["train"].first_label
     )
 
 
 def load_test_set(
-    path: str,
+    path: Source,
     preprocessing: Preprocessing,
     class_names: tuple[str, ...],
     first_label: int | None = None,
@@ -108,16 +114,26 @@ def load_test_set(
         The test part at `path`, or else its validation part, or else all of it; the superclasses
         beside it; and whether it is such a part, which its makers kept apart from training.
     """
-    root, deep = data_root(folders.existing(path)), preprocessing.pixel_range is not None
-    parts = read_path(root, Reading(deep, some_classes=True, first_label=first_label))
+    deep = preprocessing.pixel_range is not None
+    parts, root = _read(path, Reading(deep, some_classes=True, first_label=first_label))
     part = next(part for part in ("test", "validation", "train") if part in parts)
     examples = parts.pop(part).with_classes(class_names, "test")
-    report_left_out(root, list(parts), "parts that are not for testing")
-    framing = assembly.Framing(preprocessing.view, preprocessing.pixel_range)
-    split = assembly.to_splits({"test": examples}, framing)["test"]
+    report_left_out(memory.describe(path), list(parts), "parts that are not for testing")
+    framing = Framing(preprocessing.view, preprocessing.pixel_range)
+    split = to_splits({"test": examples}, framing)["test"]
     return split, _superclasses(root, class_names), part != "train"
 
 
-def _superclasses(root: Path, class_names: tuple[str, ...]) -> Int[np.ndarray, " k"] | None:
+def _read(source: Source, reading: Reading) -> tuple[Parts, Path | None]:
+    """The labelled parts, and the file or folder that really holds them."""
+    if memory.is_arrays(source):
+        return memory.read_arrays(source, reading), None
+    root = data_root(folders.existing(source))
+    return read_path(root, reading), root
+
+
+def _superclasses(root: Path | None, class_names: tuple[str, ...]) -> Int[np.ndarray, " k"] | None:
+    if root is None:
+        return None
     table = (root if root.is_dir() else root.parent) / "superclasses.csv"
     return tables.read_superclasses(table, class_names) if table.exists() else None

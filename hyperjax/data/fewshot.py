@@ -5,12 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from hyperjax.data import assembly
-from hyperjax.data.assembly import Earlier
 from hyperjax.data.dataset import Dataset, Split
 from hyperjax.data.images.pictures import FilePictures
-from hyperjax.data.sources import folders, tables, tfds
+from hyperjax.data.preprocessing import (
+    Earlier,
+    assemble,
+    choose_framing,
+    reading_for,
+    to_splits,
+)
+from hyperjax.data.sources import folders, memory, tables, tfds
 from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
+from hyperjax.data.sources.memory import Source
 from hyperjax.errors import UserError
 
 IMAGE_SIZES = {"omniglot": 28, "cub": 84, "mini_imagenet": 84}
@@ -20,7 +26,7 @@ SPLITS = Path(__file__).parent / "splits"
 
 def load_fewshot_dataset(
     name: str,
-    path: str | None,
+    path: Source | None,
     *,
     image_size: int | None,
     crop_fraction: float,
@@ -33,14 +39,17 @@ def load_fewshot_dataset(
     Args:
         name: `omniglot`, `cub` or `mini_imagenet`.
         path: That data set as it is distributed; or, whatever the name, class folders in train/,
-            val/ and test/. None reads Omniglot or CUB from TFDS.
+            val/ and test/, or arrays of those three parts. None reads Omniglot or CUB from TFDS.
         image_size: None is 28 for Omniglot and 84 for the other two. For class folders, and for
             the other arguments, see `load_dataset`.
     """
-    root = folders.existing(path) if path else None
-    own = folders.part_folders(root, assembly.reading_for(earlier).format_1) if root else {}
-    is_own = len(own) == len(PARTS)
-    if is_own:
+    root = folders.existing(path) if path and not memory.is_arrays(path) else None
+    own = folders.part_folders(root, reading_for(earlier).format_1) if root else {}
+    is_own = len(own) == len(PARTS) or memory.is_arrays(path)
+    if memory.is_arrays(path):
+        if len(parts := memory.read_arrays(path, reading_for(earlier))) < len(PARTS):
+            raise UserError(f"Few-shot arrays need the parts {listed(PARTS)}, not {listed(parts)}.")
+    elif is_own:
         parts = {part: folders.read_classes(f, folders.class_folders(f)) for part, f in own.items()}
     elif name in IMAGE_SIZES:
         read = {"omniglot": _omniglot, "cub": _cub, "mini_imagenet": _mini_imagenet}[name]
@@ -58,12 +67,12 @@ def load_fewshot_dataset(
                 f"{listed(sorted(shared))}."
             )
     pictures = parts["train"].pictures
-    framing = assembly.choose_framing(pictures, image_size, crop_fraction, channels, earlier)
-    splits = list(map(assembly.to_splits(parts, framing, earlier).__getitem__, PARTS))
+    framing = choose_framing(pictures, image_size, crop_fraction, channels, earlier)
+    splits = list(map(to_splits(parts, framing, earlier).__getitem__, PARTS))
     if name == "omniglot" and not is_own:
         splits = [_with_rotations(split) for split in splits]
     train, validation, test = splits
-    return assembly.assemble(parts, (train, validation, test), framing, earlier)
+    return assemble(parts, (train, validation, test), framing, earlier)
 
 
 def _omniglot(root: Path | None, tfds_dir: str | None) -> Parts:

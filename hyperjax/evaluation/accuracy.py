@@ -14,14 +14,19 @@ CALIBRATION_BINS = 15
 
 def probabilities(logits: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "n classes"]:
     """The softmax of `logits`, in float64."""
-    weights = np.exp(logits.astype(np.float64) - logits.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    from scipy.special import softmax
+
+    return softmax(logits.astype(np.float64), axis=-1)
+
+
+def top1(predictions: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> float:
+    return float(np.mean(predictions == labels))
 
 
 def check_predictions(
     logits: Float[np.ndarray, "n classes"], labels: Int[np.ndarray, " n"]
 ) -> None:
-    """Refuse logits and labels from which any figure would be wrong."""
+    """Refuse logits and labels from which any result would be wrong."""
     if logits.ndim != 2 or labels.shape != logits.shape[:1] or not len(labels):
         raise UserError(
             "Expected logits of shape (images, classes) and labels of shape (images,) for at "
@@ -45,7 +50,7 @@ def evaluate_accuracy(
     """Top-1, top-5 and per-class accuracy, and the expected calibration error.
 
     With `superclasses`, one for each class, also the share of mistakes that stay inside the
-    true superclass. A figure that does not apply, such as top-5 of three classes, is None.
+    true superclass. A result that does not apply, such as top-5 of three classes, is None.
 
     >>> evaluate_accuracy(np.array([[2.0, 0.0], [1.0, 0.0]]), np.array([0, 1]))["top1"]
     0.5
@@ -60,7 +65,7 @@ def evaluate_accuracy(
     names = map(str, range(classes)) if class_names is None else class_names
     return {
         "count": len(labels),
-        "top1": float(correct.mean()),
+        "top1": top1(ranking[:, 0], labels),
         "top5": float((ranking == labels[:, None]).any(-1).mean()) if classes > 5 else None,
         **_calibration(probabilities(logits).max(-1), correct),
         **_hierarchy(labels[~correct], ranking[~correct, 0], superclasses),

@@ -8,20 +8,20 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, UInt32
 
-Images = Float[Array, "n h w c"]
+Pixels = Float[Array, "n h w c"]
 Logits = Float[Array, "n classes"]
-Model = Callable[[Images], Logits]
+Model = Callable[[Pixels], Logits]
 
 
 class Trial(NamedTuple):
     """A batch of images under attack, each at its own ε."""
 
-    clean: Images
+    clean: Pixels
     labels: Int[Array, " n"]
     epsilon: Float[Array, "n 1 1 1"]
     keys: UInt32[Array, "n 2"]  # a word from the seed and the restart, and the image's index
     rivals: Bool[Array, "n classes"]  # the wrong classes that a margin is measured against
-    adversarial: Images
+    adversarial: Pixels
     best_margin: Float[Array, " n"]
     step: Int[Array, " n"]
     broken: Bool[Array, " n"]
@@ -36,7 +36,7 @@ class Attack(Protocol):
     @property
     def queries(self) -> int: ...
 
-    def start(self, trial: Trial) -> Images: ...
+    def start(self, trial: Trial) -> Pixels: ...
 
     def step(self, model: Model, trial: Trial) -> Trial: ...
 
@@ -57,12 +57,12 @@ class PGD:
     def queries(self) -> int:
         return self.steps + 1
 
-    def start(self, trial: Trial) -> Images:
+    def start(self, trial: Trial) -> Pixels:
         noise = 2 * _uniform(trial, trial.clean.shape[1:]) - 1
         return _project(trial, trial.clean + self.random_start * trial.epsilon * noise)
 
     def step(self, model: Model, trial: Trial) -> Trial:
-        def total_loss(images: Images) -> tuple[Array, Logits]:
+        def total_loss(images: Pixels) -> tuple[Array, Logits]:
             logits = model(images)
             return self.loss(logits, trial).sum(), logits
 
@@ -105,7 +105,7 @@ class Square:
 
     queries: int = 500
 
-    def start(self, trial: Trial) -> Images:
+    def start(self, trial: Trial) -> Pixels:
         stripes = _uniform(trial, (1, *trial.clean.shape[2:]))
         return _corner(trial, stripes < 0.5)
 
@@ -146,7 +146,7 @@ def _uniform(trial: Trial, shape: tuple[int, ...]) -> Array:
     return jax.vmap(draw)(trial.keys, trial.step)
 
 
-def _advance(trial: Trial, logits: Logits, adversarial: Images) -> Trial:
+def _advance(trial: Trial, logits: Logits, adversarial: Pixels) -> Trial:
     wrong = (logits.argmax(-1) != trial.labels) | jnp.isnan(logits).any(-1)
     return trial._replace(adversarial=adversarial, step=trial.step + 1, broken=trial.broken | wrong)
 
@@ -159,11 +159,11 @@ def _of_label(values: Logits, trial: Trial) -> Float[Array, " n"]:
     return jnp.take_along_axis(values, trial.labels[:, None], -1)[:, 0]
 
 
-def _project(trial: Trial, images: Images) -> Images:
+def _project(trial: Trial, images: Pixels) -> Pixels:
     return images.clip(trial.clean - trial.epsilon, trial.clean + trial.epsilon).clip(0, 1)
 
 
-def _corner(trial: Trial, up: Bool[Array, "n #h #w c"]) -> Images:
+def _corner(trial: Trial, up: Bool[Array, "n #h #w c"]) -> Pixels:
     return (trial.clean + jnp.where(up, trial.epsilon, -trial.epsilon)).clip(0, 1)
 
 

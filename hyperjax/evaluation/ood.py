@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int, UInt8
 
 from hyperjax.errors import UserError
-from hyperjax.evaluation.tables import mean_and_spread
+from hyperjax.evaluation.spread import mean_and_spread
 
 DRAWS = 10
 INLIERS_PER_OUTLIER = 5
@@ -38,7 +38,7 @@ def detection_metrics(
     """FPR95, AUROC and AUPR of two sets of scores, with in-distribution as the positive class.
 
     `fpr95` is the share of outliers accepted when 95% of inliers are. `fpr95_outliers_positive`
-    is OpenOOD's figure of the same name: the share of inliers rejected when 95% of outliers are.
+    is OpenOOD's metric of the same name: the share of inliers rejected when 95% of outliers are.
 
     >>> metrics = detection_metrics(np.arange(1, 21), np.array([-1, 0, 0.5, 10.5]))
     >>> metrics["fpr95"], metrics["fpr95_outliers_positive"]

@@ -9,7 +9,7 @@ from hyperjax import data, parallel
 from hyperjax.errors import UserError
 from hyperjax.evaluation import evaluate_hyperbolicity
 from hyperjax.experiment import pretrained
-from hyperjax.experiment.run import apply_to_pixels
+from hyperjax.experiment.inference import apply_to_pixels
 
 MOST_IMAGES = 15_000  # as many as the estimate's ten samples can hold
 

@@ -5,17 +5,17 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from etils import epath
 from jaxtyping import PyTree
 
 from hyperjax import data, parallel
 from hyperjax.errors import UserError
-from hyperjax.experiment import build, start
+from hyperjax.experiment import seen, stepping
 from hyperjax.experiment.monitor import Monitor
-from hyperjax.experiment.run import Run, network_of
-from hyperjax.experiment.scored import record_seen
-from hyperjax.experiment.scores import validation_accuracy
-from hyperjax.experiment.workdir import Record, write_record
+from hyperjax.experiment.network import network_of
+from hyperjax.experiment.prepare import Plan
+from hyperjax.experiment.record import ABOUT_SCORES, write_record
+from hyperjax.experiment.run import Run
+from hyperjax.experiment.tasks.task import Task
 from hyperjax.training import checkpoints
 from hyperjax.training.loop import run_steps
 from hyperjax.training.signals import Stopped
@@ -24,89 +24,99 @@ from hyperjax.training.step import State, Variables
 _NOT_VALIDATED = np.float32(-1)
 
 
-def fit(
-    workdir: epath.Path,
-    record: Record,
-    dataset: data.Dataset,
-    feed: data.Feed,
-    backbone: Variables | None,
-    received_signal: Callable[[], int],
-) -> tuple[Run, int | None]:
+def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None]:
     """Train to the last step. It returns the run to test, and the step that it resumed from."""
-    config, train = record.config, record.config.train
-    total = build.total_steps(config, len(dataset.train.labels))
-    rate = build.learning_rate(config, total)
-    stages, fresh = start.stages_and_state(record, feed, total, backbone)
-    directory = workdir / "checkpoints"
-    resumed_from, state, best_accuracy, weights = _restore(directory, fresh)
+    train, total, validation = plan.record.config.train, plan.steps, plan.dataset.validation
+    if plan.record.config.model.curvature_mode == "estimated" and not plan.has_begun:
+        plan = stepping.with_estimated_curvature(plan)
+    resumed_from, state, best_score, weights = _restore(plan)
     first = resumed_from or 0
-    run = Run(workdir, record, network_of(record), weights, first)
-    parallel.on_leader(lambda: _open(run, dataset, total))
+    run = Run(plan.workdir, plan.record, network_of(plan.record), weights, first)
+    parallel.on_leader(lambda: _open(plan, first))
     if first == total:
         return run, resumed_from
 
     saves = _every(train.checkpoint_every, total)
-    validations = _every(train.validate_every, total) if dataset.validation else set()
+    validations = _every(train.validate_every, total) if validation else set()
     with contextlib.ExitStack() as stack:
-        monitor = stack.enter_context(contextlib.closing(Monitor(run, dataset.train, total, rate)))
+        monitor = stack.enter_context(contextlib.closing(Monitor(run, plan)))
         if parallel.is_leader():
-            writer = stack.enter_context(contextlib.closing(checkpoints.Writer(directory, first)))
+            writer = checkpoints.Writer(plan.workdir / "checkpoints", first)
+            stack.callback(writer.close)
         pauses = run_steps(
-            stages,
+            stepping.stages(plan),
             state,
-            feed.resident,
-            stack.enter_context(contextlib.closing(feed.inputs(first))),
+            plan.feed.resident,
+            stack.enter_context(contextlib.closing(plan.feed.inputs(first))),
             pauses=sorted(saves | validations | monitor.tracked_steps),
-            steps_per_dispatch=build.steps_per_dispatch(config),
+            steps_per_dispatch=stepping.steps_per_dispatch(run.config),
             on_metrics=monitor.log_step,
             received_signal=received_signal,
         )
         for step, state, signal in pauses:
             current = dataclasses.replace(run, variables=state.weights, step=step)
             monitor.track(current)
-            if not train.keep_best or best_accuracy == _NOT_VALIDATED:
+            if not train.keep_best or best_score == _NOT_VALIDATED:
                 weights = state.weights
-            if step in validations:
-                accuracy = validation_accuracy(current, dataset)
-                monitor.log_validation(step, accuracy)
-                if np.float32(accuracy) > best_accuracy:
-                    best_accuracy, weights = np.float32(accuracy), state.weights
+            if validation and step in validations:
+                scores = score(plan.task, current, validation, "validation")
+                monitor.log_validation(step, scores)
+                if (main := np.float32(next(iter(scores.values())))) > best_score:
+                    best_score, weights = main, state.weights
             if (step in saves or signal) and parallel.is_leader():
                 monitor.flush()  # first, so that no checkpoint is ahead of the logs
-                writer.save(step, _items(state, best_accuracy, weights))
+                writer.save(step, _items(state, best_score, weights))
             if signal and step < total:
                 raise Stopped(step, signal)
     return dataclasses.replace(run, variables=weights, step=total), resumed_from
 
 
-def _open(run: Run, dataset: data.Dataset, total: int) -> None:
-    results = run.workdir / "results.json"
-    if run.step == 0 and results.exists():
+def score(task: Task, run: Run, split: data.Split, part: str) -> dict[str, float]:
+    """The task's shares, the main one first; and for the test, what they are shares of."""
+    scores = task.score(run, split, part)
+    shares = {name: float(x) for name, x in scores.items() if name not in ABOUT_SCORES}
+    if not shares or not all(0 <= share <= 1 for share in shares.values()):
+        raise UserError(f"a task's scores must be shares from 0 to 1, not {shares}")
+    if part != "test":
+        return shares
+    interval = {"interval": float(scores["interval"])} if "interval" in scores else {}
+    return shares | interval | {"count": int(scores.get("count", len(split.labels)))}
+
+
+def _open(plan: Plan, step: int) -> None:
+    results = plan.workdir / "results.json"
+    if step == 0 and results.exists():
         raise UserError(
-            f"{run.workdir} has finished, but its checkpoints are gone. Training again would "
+            f"{plan.workdir} has finished, but its checkpoints are gone. Training again would "
             "replace its logs and results: choose another --workdir."
         )
-    if run.step < total:  # only a finished run has results
+    if step < plan.steps:  # only a finished run has results
         results.unlink(missing_ok=True)
-    write_record(run.workdir, run.record)
-    record_seen(run.workdir, dataset)
+    write_record(plan.workdir, plan.record)
+    seen.write(plan.workdir, plan.dataset, plan.inherited)
 
 
 def _every(period: int, total: int) -> set[int]:
     return {*range(period, total, period), total}
 
 
-def _items(state: State, best_accuracy: np.float32, weights: Variables) -> dict[str, PyTree]:
-    return {"state": {**state._asdict(), "best_accuracy": best_accuracy}, "weights": weights}
+def _items(state: State, best_score: np.float32, weights: Variables) -> dict[str, PyTree]:
+    return {"state": {**state._asdict(), "best_accuracy": best_score}, "weights": weights}
 
 
-def _restore(
-    directory: epath.Path, fresh: State
-) -> tuple[int | None, State, np.float32, Variables]:
-    templates = _items(fresh, _NOT_VALIDATED, fresh.weights)
-    restored = parallel.together(lambda: checkpoints.restore(directory, templates))
-    step, items = restored or (None, templates)
-    if len(set(steps := parallel.from_every_host(step))) > 1:
+def _restore(plan: Plan) -> tuple[int | None, State, np.float32, Variables]:
+    directory = plan.workdir / "checkpoints"
+
+    def read() -> tuple[int, dict[str, PyTree]] | None:
+        templates = _items(stepping.state_shapes(plan), _NOT_VALIDATED, plan.shapes)
+        return checkpoints.restore(directory, templates)
+
+    restored = parallel.together(lambda: read() if directory.exists() else None)
+    if len(set(steps := parallel.from_every_host(restored and restored[0]))) > 1:
         raise UserError(f"the hosts found different checkpoints in {directory}: steps {steps}")
-    best_accuracy = items["state"].pop("best_accuracy")
-    return step, State(**items["state"]), best_accuracy, items["weights"]
+    if restored is None:
+        state = stepping.first_state(plan)
+        return None, state, _NOT_VALIDATED, state.weights
+    step, items = restored
+    best_score = items["state"].pop("best_accuracy")
+    return step, State(**items["state"]), best_score, items["weights"]

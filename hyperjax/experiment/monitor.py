@@ -4,10 +4,10 @@ import math
 
 import jax
 import numpy as np
-import optax
 
-from hyperjax import console, data, parallel
-from hyperjax.experiment import build
+from hyperjax import console, parallel
+from hyperjax.experiment.optimizer import learning_rate
+from hyperjax.experiment.prepare import Plan
 from hyperjax.experiment.run import Run
 from hyperjax.training.logs import Logs
 
@@ -16,7 +16,9 @@ _TRACKED_STEPS = 40
 
 
 class Monitor:
-    def __init__(self, run: Run, split: data.Split, total: int, rate: optax.Schedule) -> None:
+    def __init__(self, run: Run, plan: Plan) -> None:
+        split, total, rate = plan.dataset.train, plan.steps, learning_rate(run.config, plan.steps)
+        self._images_per_step = plan.task.images_per_step
         self._config, self._first, self._total = run.config, run.step, total
         self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
         self._logs = Logs(run.workdir, keep_until=run.step) if parallel.is_leader() else None
@@ -38,17 +40,17 @@ class Monitor:
         if steps_per_second := pace.get("rate") or (step - self._first) / (
             pace["elapsed"] or math.inf
         ):
-            images_per_second = steps_per_second * build.images_per_step(self._config)
+            images_per_second = steps_per_second * self._images_per_step
             self._status["images/s"] = f"{images_per_second:.0f}"
         self._bar.set_postfix(self._status, refresh=False)
         self._bar.update()
         if self._logs and (step in (1, self._total) or step % self._config.train.log_every == 0):
             self._logs.scalars(step, metrics | {"learning_rate": float(self._rates[step - 1])})
 
-    def log_validation(self, step: int, accuracy: float) -> None:
-        self._status["validation"] = f"{accuracy:.2%}"
+    def log_validation(self, step: int, scores: dict[str, float]) -> None:
+        self._status["validation"] = f"{next(iter(scores.values())):.2%}"
         if self._logs:
-            self._logs.scalars(step, {"validation_accuracy": accuracy})
+            self._logs.scalars(step, {f"validation_{name}": x for name, x in scores.items()})
 
     def track(self, run: Run) -> None:
         """Log where a few training images are embedded, if this is a step for it."""
@@ -71,7 +73,7 @@ def _describe(run: Run) -> str:
     model, network = run.config.model, run.network
     parameters = sum(leaf.size for leaf in jax.tree.leaves(run.variables["params"]))
     clipping = "no clipping" if network.clip_radius is None else f"r = {network.clip_radius:.3g}"
-    curvature = f", c = {network.c:.3g}" if network.hyperbolic else ""
+    curvature = "" if network.c is None else f", c = {network.c:.3g}"
     start = f"Resuming from step {run.step}" if run.step else "Starting"
     return (
         f"{start} in {run.workdir}\n"

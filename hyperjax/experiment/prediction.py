@@ -9,25 +9,28 @@ from etils import epath
 from hyperjax import console, data, files, parallel
 from hyperjax.data.sources import folders
 from hyperjax.evaluation.accuracy import probabilities
-from hyperjax.evaluation.tables import printable, to_csv
+from hyperjax.experiment.result_files import prepare_folder
 from hyperjax.experiment.run import load
-from hyperjax.experiment.saved import prepare_folder
-from hyperjax.experiment.workdir import read_results
+from hyperjax.report.tables import printable, to_csv
 
 RANKS = 5
 
 
 def predict(
-    workdir: epath.PathLike, source: str | Sequence[str], output: epath.PathLike | None = None
+    workdir: epath.PathLike,
+    source: str | Sequence[str],
+    output: epath.PathLike | None = None,
+    *,
+    trust_code: bool = False,
 ) -> dict[str, np.ndarray]:
     """Write `predictions.npz` and `predictions.csv`, and return the arrays of the first.
 
     They are `files`, `embeddings`, `classes`, `probabilities` and `class_names`, the last three
     only if the run has logits. The CSV has each file's likeliest classes, or else its embedding.
     """
-    run = parallel.together(lambda: load(workdir))
-    if read_results(run.workdir) is None:
-        console.say(f"This run has not finished. Its checkpoint is of step {run.step:,}.")
+    run = parallel.together(lambda: load(workdir, trust_code=trust_code))
+    for note in run.notes:
+        console.say(note)
     images, names = parallel.together(lambda: _read(source, run.preprocessing))
     folder = prepare_folder(output or run.workdir / "eval")
     outputs = run.on_inputs(images, "Predicting")

@@ -3,7 +3,7 @@
 from jax.tree_util import Partial
 
 from hyperjax.data import Preprocessing
-from hyperjax.experiment.run import bound_method
+from hyperjax.experiment.inference import bound_method
 from hyperjax.models import Network, pretrained
 
 

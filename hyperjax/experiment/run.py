@@ -6,19 +6,26 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from etils import epath
 from jax.tree_util import Partial
+from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
-from hyperjax import data, files, parallel
-from hyperjax.config import override
+from hyperjax import data, files
 from hyperjax.errors import UserError
-from hyperjax.experiment import build
-from hyperjax.experiment.workdir import Record, read_record, read_results
+from hyperjax.experiment import parts, seen
+from hyperjax.experiment.inference import apply_to_pixels, bound_method
+from hyperjax.experiment.network import network_of, variable_shapes
+from hyperjax.experiment.record import Record, read_record, read_results
+from hyperjax.experiment.tasks.task import Task, task_of
 from hyperjax.models import Network, Outputs
 from hyperjax.training import checkpoints
 from hyperjax.training.step import Variables
+
+
+def _everything(outputs: Outputs) -> Outputs:
+    return outputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,9 +44,17 @@ class Run:
             images = data.preprocess(images, self.preprocessing)
         return self.on_inputs(images, description)
 
-    def on_inputs(self, inputs: data.Images, description: str | None = None) -> Outputs:
-        """For uint8 images that are scaled and cropped already, as `hyperjax.data` gives them."""
-        return apply_to_pixels(self.forward, inputs, description)
+    def on_inputs(
+        self,
+        inputs: data.Images,
+        description: str | None = None,
+        keep: Callable[[Outputs], PyTree] = _everything,
+    ) -> Any:
+        """For uint8 images that are scaled and cropped already, as `hyperjax.data` gives them.
+
+        It returns the `Outputs` in NumPy, or whatever `keep` makes of them on the device.
+        """
+        return apply_to_pixels(Partial(_then, Partial(keep), self.forward), inputs, description)
 
     @functools.cached_property
     def checksum(self) -> str:
@@ -49,7 +64,7 @@ class Run:
     @property
     def forward(self) -> Partial:
         """A pure function of float images in [0, 1], with true gradients."""
-        return Partial(self.network.apply, self.variables)
+        return bound_method(self.network, "__call__", self.variables)
 
     @property
     def classify(self) -> Partial:
@@ -61,6 +76,10 @@ class Run:
         return self.record.config
 
     @property
+    def task(self) -> Task:
+        return task_of(self.config)
+
+    @property
     def class_names(self) -> tuple[str, ...]:
         return self.record.class_names
 
@@ -69,26 +88,60 @@ class Run:
         return self.record.preprocessing
 
     @property
-    def is_fewshot(self) -> bool:
-        return self.config.task == "fewshot"
+    def curvature(self) -> float:
+        """The c that training ended with; 0 for a Euclidean network."""
+        return float(self.network.bind(self.variables).curvature() or 0)
 
     @property
-    def curvature(self) -> float:
-        """The c that training ended with; 0 for the linear head."""
-        return float(self.network.bind(self.variables).curvature())
+    def notes(self) -> list[str]:
+        """What a reader of any result of this run must know."""
+        unfinished = f"This run has not finished. Its checkpoint is of step {self.step:,}."
+        changed = [f"The source of {name} has changed since training." for name in _changed(self)]
+        return [unfinished] * (read_results(self.workdir) is None) + changed
 
-    def dataset(self, path: str | None = None) -> data.Dataset:
-        """The run's data, from `path` if it has moved."""
-        config = override(self.config, {"data.path": path} if path else {})
-        return build.dataset(config, self.record.earlier)
+    def dataset(self, source: data.Source | None = None) -> data.Dataset:
+        """The run's data, from `source` if it has moved or was in memory."""
+        return seen.dataset_of(self.workdir, self.record, source)
+
+    def probe(self) -> list[float]:
+        """A few outputs for a fixed image, by which changed code shows that it is equivalent."""
+        pixels = np.random.RandomState(0).random_sample((1, *self.preprocessing.shape))
+        outputs = jax.jit(lambda forward: forward(np.float32(pixels)))(self.forward)
+        return [float(x) for each in jax.tree.leaves(outputs) for x in np.asarray(each)[0, :8]]
 
 
-def load(workdir: epath.PathLike) -> Run:
-    """The newest checkpoint of a run. Nothing is written, and the training data is not needed."""
+def _then(after: Callable, function: Callable, inputs: Any) -> Any:
+    return after(function(inputs))
+
+
+def load(workdir: epath.PathLike, *, trust_code: bool = False) -> Run:
+    """The newest checkpoint of a run. Nothing is written, and the training data is not needed.
+
+    A run with a backbone, head or task of its own must import that, which needs `trust_code`.
+    """
     workdir = files.absolute(workdir)
     record = read_record(workdir)
+    if (needed := code_to_load(record)) and not trust_code:
+        raise UserError(
+            f"opening {workdir} would import {', '.join(needed.values())}. If you trust that code, "
+            "pass --trust_code, or in Python trust_code=True."
+        )
     network = network_of(record)
-    template = jax.eval_shape(lambda: initial_variables(network, record, jax.random.key(0)))
+    template = variable_shapes(network, record.preprocessing.shape)
+    step, variables = read_weights(workdir, template)
+    run = Run(workdir, record, network, variables, step)
+    if changed := _changed(run, but="task"):
+        then, now = (read_results(workdir) or {}).get("probe", []), run.probe()
+        if len(then) != len(now) or not np.allclose(then, now, rtol=1e-3, atol=1e-4):
+            raise UserError(
+                f"the source of {', '.join(changed)} has changed since {workdir} was trained, and "
+                "is not known to give the same outputs. Restore the version of that time."
+            )
+    return run
+
+
+def read_weights(workdir: epath.Path, template: Variables | None) -> tuple[int, Variables]:
+    """The step and the weights to evaluate; without a `template`, flat."""
     # Earlier weights must not pass for a finished run's.
     results = read_results(workdir)
     last = results["steps"] if results else None
@@ -100,38 +153,18 @@ def load(workdir: epath.PathLike) -> Run:
         )
     if restored is None:
         raise UserError(f"{workdir} has no checkpoint yet")
-    run = Run(workdir, record, network, restored[1]["weights"], restored[0])
-    if results and results.get("weights", run.checksum) != run.checksum:
+    step, weights = restored[0], restored[1]["weights"]
+    if results and "weights" in results and results["weights"] != checkpoints.checksum(weights):
         raise UserError(f"the checkpoint in {workdir} is not the one that results.json describes")
-    return run
+    return step, weights
 
 
-def network_of(record: Record, dtype: str = "float32") -> Network:
-    classes, c = len(record.class_names), record.initial_curvature
-    return build.network(record.config, record.preprocessing, classes, c, dtype)
+def code_to_load(record: Record) -> dict[str, str]:
+    """The user's own code that a trained run still needs."""
+    return {key: name for key, name in parts.own_code(record.config).items() if key != "train.loss"}
 
 
-def initial_variables(network: Network, record: Record, key: jax.Array) -> Variables:
-    return dict(network.init(key, jnp.zeros((1, *record.preprocessing.shape))))
-
-
-def bound_method(network: Network, method: str, variables: Variables) -> Partial:
-    """One of the network's methods, with `variables` as arguments rather than constants."""
-    return Partial(functools.partial(network.apply, method=method), variables)
-
-
-def apply_to_pixels(forward: Partial, images: Any, description: str | None = None) -> Any:
-    """Apply a function of float images to uint8 ones, in batches, on every device."""
-    batch_size = images_per_device(*images.shape[1:3]) * jax.device_count()
-    function = parallel.compile_with(Partial(_on_pixels, forward))
-    return parallel.map_batches(function, images, batch_size, description)
-
-
-def images_per_device(height: int, width: int) -> int:
-    """In a batch of evaluation."""
-    pixels = 2**22 if parallel.on_accelerator() else 2**17
-    return max(pixels // (height * width), 8)
-
-
-def _on_pixels(forward: Callable, pixels: jax.Array) -> Any:
-    return forward(pixels / 255)
+def _changed(run: Run, but: str | None = None) -> list[str]:
+    names = {key: name for key, name in code_to_load(run.record).items() if key != but}
+    now = parts.hashes(names)
+    return [name for key, name in names.items() if now[key] != run.record.fingerprints.get(key)]

@@ -1,173 +1,63 @@
-"""A work directory's `config.json`, and the checks that keep two experiments out of one."""
+"""Keeping two experiments, and two running commands, out of one work directory."""
 
 import contextlib
-import dataclasses
-import fcntl
-import hashlib
-import json
-import math
-import os
 import uuid
 from collections.abc import Iterator
 from typing import Any
 
+import filelock
 from etils import epath
-from flax.traverse_util import flatten_dict
-from ml_collections import ConfigDict
 
 from hyperjax import files, parallel
-from hyperjax.config import default_config, experiment_keys, override
-from hyperjax.data import Dataset, Earlier, Preprocessing
 from hyperjax.errors import UserError
-from hyperjax.experiment.checks import check_values
+from hyperjax.experiment.record import Record, read_record
 
-FORMAT_VERSION = 2
-
-
-@dataclasses.dataclass(frozen=True)
-class Record:
-    """What `config.json` holds: enough to rebuild the network without its training data."""
-
-    config: ConfigDict
-    class_names: tuple[str, ...]
-    preprocessing: Preprocessing
-    initial_curvature: float  # the config's, unless it was estimated
-    fingerprints: dict[str, str]  # of the data and of pretrained weights, whose paths may change
-    contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
-    first_label: int | None = None  # the number that the first line of `classes.txt` named
-    first_format: int = FORMAT_VERSION  # the one that the run began in
-
-    @property
-    def earlier(self) -> Earlier:
-        return Earlier(self.preprocessing, format_1=self.first_format == 1)
-
-    def has_data(self, dataset: Dataset) -> bool:
-        is_whole = self.contents in (None, dataset.contents)
-        return self.fingerprints["data"] == dataset.fingerprint and is_whole
-
-    def identity(self) -> dict[str, Any]:
-        contents = {f"{name} (contents)": value for name, value in self.fingerprints.items()}
-        return experiment_keys(self.config) | contents
-
-    def digest(self) -> str:
-        """A hash of the identity that stays the same from release to release.
-
-        It leaves out the keys that have the default which they were introduced with.
-        """
-        first = experiment_keys(default_config()) | {"model.riemannian_gradient": True}
-        chosen = {k: v for k, v in self.identity().items() if k not in first or v != first[k]}
-        return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
+# Hosts that differed in these would wait for each other at different steps.
+_CADENCE = ("checkpoint_every", "validate_every", "steps_per_dispatch")
+_LENGTH = {"train.steps", "train.epochs"}
 
 
 def default_path(stem: str, record: Record) -> epath.Path:
     return epath.Path(f"{stem}-{record.digest()[:8]}")
 
 
-def read_record(workdir: epath.Path) -> Record:
-    path = workdir / "config.json"
-    if not path.exists():
-        raise UserError(f"{workdir} is not a work directory: it has no config.json")
-    try:
-        stored = json.loads(path.read_text())
-        version, facts = stored.pop("format_version"), stored.pop("run")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or was not written by hyperjax") from error
-    if version not in (1, FORMAT_VERSION):
-        raise UserError(
-            f"{workdir} has format {version}, and this hyperjax reads up to {FORMAT_VERSION}: "
-            "upgrade it"
-        )
-    try:
-        if version == 1:
-            facts |= {"contents": None, "first_format": 1}
-        config = override(default_config(), flatten_dict(stored, sep="."))
-        check_values(config, limits=False)
-        return _record(config, **facts)
-    except (UserError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(f"{path} is damaged, or was edited: {error}") from error
-
-
-def _record(
-    config: ConfigDict, class_names: list[str], preprocessing: dict[str, Any], **facts: Any
-) -> Record:
-    record = Record(config, tuple(class_names), Preprocessing(**preprocessing), **facts)
-    inputs = record.preprocessing
-    (height, width, channels), mean, std = inputs.shape, inputs.mean, inputs.std
-    positive = [height, width, channels, inputs.crop_fraction, *std]
-    if not (
-        all(isinstance(text, str) for text in [*class_names, record.fingerprints["data"]])
-        and all(type(number) is int for number in inputs.shape)
-        and len(class_names) == len(set(class_names)) > 0
-        and len(mean) == len(std) == channels
-        and math.isfinite(sum([*positive, *mean, *(inputs.pixel_range or ())]))
-        and min(positive) > 0 <= record.initial_curvature
-    ):
-        raise ValueError('a value under "run" cannot be right')
-    return record
-
-
-def read_results(workdir: epath.Path) -> dict[str, Any] | None:
-    """What a finished run scored, or None if it has not finished."""
-    if not (path := workdir / "results.json").exists():
-        return None
-    try:
-        results = json.loads(path.read_text())
-        scores = [value for key, value in results.items() if key.endswith("accuracy")]
-        if not (results["steps"] > 0 and scores and all(0 <= score <= 1 for score in scores)):
-            raise ValueError("its steps or accuracies cannot be right")
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise UserError(
-            f"{path} is damaged ({error}). Delete it, and the run's train command writes it again."
-        ) from error
-    return results
-
-
-def write_record(workdir: epath.Path, record: Record) -> None:
-    facts = dataclasses.asdict(record)
-    config = facts.pop("config").to_dict()
-    for key in ("path", "tfds_dir"):  # so that evaluation finds the data from any directory
-        config["data"][key] = config["data"][key] and str(files.absolute(config["data"][key]))
-    stored = {"format_version": FORMAT_VERSION, **config, "run": facts}
-    files.write_json(workdir / "config.json", stored)
-
-
-def earlier_record(workdir: epath.Path, record: Record) -> Record | None:
-    """The record of the run in `workdir`, if there is one. Another experiment's is refused."""
+def check_same_experiment(workdir: epath.Path, record: Record) -> None:
+    """Refuse a directory that holds any run but this one."""
     if not (workdir / "config.json").exists():
         for name in ("checkpoints", "metrics.jsonl", "paths.jsonl", "results.json"):
             if (workdir / name).exists():
                 raise UserError(f"{workdir} holds {name} but no config.json: choose another")
-        return None
+        return
     earlier = read_record(workdir)
     there = earlier.identity() | {"data (bytes)": earlier.contents or record.contents}
     if differences := _differences(there, record.identity() | {"data (bytes)": record.contents}):
-        raise UserError(
-            f"{workdir} holds a different experiment; choose another --workdir.\n{differences}"
-        )
-    return earlier
-
-
-def check_hosts_agree(record: Record) -> None:
-    """Hosts with different settings would wait for each other at different steps."""
-    cadence = {k: record.config.train[k] for k in _CADENCE} | {"data (bytes)": record.contents}
-    leaders, *others = parallel.from_every_host(record.identity() | cadence)
-    for host, other in enumerate(others, 1):
-        if differences := _differences(other, leaders):
-            raise UserError(f"host {host} runs a different experiment from host 0.\n{differences}")
-
-
-_CADENCE = ("checkpoint_every", "validate_every", "steps_per_dispatch")
+        lines = [f"{workdir} holds a different experiment; choose another --workdir."]
+        if _LENGTH & differences.keys():
+            lines.append(
+                f"To train its weights further there, add --config.model.init_from={workdir}"
+            )
+        raise UserError("\n".join([*lines, *differences.values()]))
 
 
 @contextlib.contextmanager
-def claim(workdir: epath.Path) -> Iterator[None]:
-    """Make `workdir`, keep other runs out of it, and check that every host sees it."""
-    marker = workdir / f".shared-{parallel.from_every_host(uuid.uuid4().hex)[0]}"
+def claim(workdir: epath.Path, record: Record) -> Iterator[None]:
+    """Make `workdir` and keep other runs out, once all hosts agree on the run and share it."""
+    cadence = {key: record.config.train[key] for key in _CADENCE}
+    mine = record.identity() | cadence | {"data (bytes)": record.contents}
+    (leaders, token), *others = parallel.from_every_host([mine, uuid.uuid4().hex])
+    for host, (theirs, _) in enumerate(others, 1):
+        if differences := _differences(theirs, leaders):
+            lines = [f"host {host} runs a different experiment from host 0.", *differences.values()]
+            raise UserError("\n".join(lines))
+
+    marker = workdir / f".shared-{token}"
     with contextlib.ExitStack() as held:
 
         def create() -> None:
             workdir.mkdir(parents=True, exist_ok=True)
-            held.enter_context(_lock(workdir))
+            if not files.is_remote(workdir):
+                _lock(workdir, held)
+            check_same_experiment(workdir, record)  # another may have begun while data was read
             marker.write_text("")
 
         parallel.on_leader(create)
@@ -182,26 +72,20 @@ def claim(workdir: epath.Path) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _lock(workdir: epath.Path) -> Iterator[None]:
-    if files.is_remote(workdir):
-        yield
-        return
-    descriptor = os.open(workdir, os.O_RDONLY)
+def _lock(workdir: epath.Path, held: contextlib.ExitStack) -> None:
+    # Only the system's own lock will do, since a marker file would outlive `kill -9`.
+    lock = filelock.FileLock(workdir / ".lock", blocking=False, preserve_lock_file=True)
     try:
-        with contextlib.suppress(OSError):  # some network file systems have no locks
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"another run is training in {workdir} now") from None
-        yield
-    finally:
-        os.close(descriptor)
+        held.enter_context(lock)
+    except filelock.Timeout:
+        raise UserError(f"another run is training in {workdir} now") from None
+    except (OSError, NotImplementedError):  # some network file systems have no locks
+        pass
 
 
-def _differences(there: dict[str, Any], here: dict[str, Any]) -> str:
-    return "\n".join(
-        f"  {key}: {there.get(key)!r} there, {here.get(key)!r} here"
+def _differences(there: dict[str, Any], here: dict[str, Any]) -> dict[str, str]:
+    return {
+        key: f"  {key}: {there.get(key)!r} there, {here.get(key)!r} here"
         for key in sorted(there.keys() | here.keys())
         if there.get(key) != here.get(key)
-    )
+    }

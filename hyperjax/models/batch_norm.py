@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hyperjax.models.layers import Images, Training
+from hyperjax.models.layers import Maps, Training
 
 
 class BatchNorm(nn.Module):
@@ -19,10 +19,10 @@ class BatchNorm(nn.Module):
 
     momentum: float = 0.9
     epsilon: float = 1e-5
-    pool: Callable[[Images], Images] | None = None
+    pool: Callable[[Maps], Maps] | None = None
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None) -> Images:
+    def __call__(self, x: Maps, training: Training | None) -> Maps:
         channels = x.shape[-1:]
         scale = self.param("scale", nn.initializers.ones, channels)
         bias = self.param("bias", nn.initializers.zeros, channels)
@@ -47,14 +47,14 @@ class BatchNorm(nn.Module):
 # Under `jit`, all layers of one shape are traced and differentiated once.
 @functools.partial(jax.jit, static_argnames="axis_name")
 def _normalise(
-    chosen: Images,
-    x: Images,
+    chosen: Maps,
+    x: Maps,
     scale: Array,
     bias: Array,
     epsilon: float,
     mask: Array | None,
     axis_name: str | None,
-) -> tuple[Images, Array, Array]:
+) -> tuple[Maps, Array, Array]:
     """`chosen`, normalised by the statistics of `x`."""
     values = x.astype(jnp.float32)
     examples: int | Array = len(x)
@@ -75,17 +75,17 @@ def _coefficients(
     return gain, bias - mean * gain
 
 
-def _channel_sums(*arrays: Images) -> Float[Array, "arrays channels"]:
+def _channel_sums(*arrays: Maps) -> Float[Array, "arrays channels"]:
     """First over each image, then over the batch: two kernels on a GPU for all the arrays."""
     return jnp.stack([array.sum((1, 2)) for array in arrays]).sum(1)
 
 
 @jax.custom_vjp
-def _affine(x: Images, gain: Array, shift: Array) -> Images:
+def _affine(x: Maps, gain: Array, shift: Array) -> Maps:
     return (x * gain + shift).astype(x.dtype)
 
 
-def _affine_backward(saved: tuple[Images, Array], dy: Images) -> tuple[Array, ...]:
+def _affine_backward(saved: tuple[Maps, Array], dy: Maps) -> tuple[Array, ...]:
     (x, gain), dy = saved, dy.astype(jnp.float32)
     return (dy * gain).astype(x.dtype), *_channel_sums(dy * x, dy)
 

@@ -1,6 +1,6 @@
 """The two plain convolutional backbones: LeNet and Conv4."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -9,7 +9,7 @@ from jax.typing import DTypeLike
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Images, Training, max_pool, small_uniform
+from hyperjax.models.layers import Features, Maps, Training, max_pool, small_uniform
 
 
 class LeNet(nn.Module):
@@ -17,9 +17,10 @@ class LeNet(nn.Module):
 
     feature_dim: int = 64
     dtype: DTypeLike = jnp.float32
+    model_keys: ClassVar = ("feature_dim",)
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None = None) -> Features:
+    def __call__(self, x: Maps, training: Training | None = None) -> Features:
         _require_16_pixels(x, "LeNet")
         # Embeddings start near the origin, as in the paper. Flax's larger default weights would
         # start the unclipped baseline at the boundary, where it has no gradient.
@@ -38,20 +39,21 @@ class LeNet(nn.Module):
 class Conv4(nn.Module):
     """Four blocks that each halve the resolution, then the maximum over what is left."""
 
-    feature_dim: int = 64
+    feature_dim: int | None = None  # None: as many as `width`
     width: int = 64
     dtype: DTypeLike = jnp.float32
+    model_keys: ClassVar = ("feature_dim", "width")
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None = None) -> Features:
+    def __call__(self, x: Maps, training: Training | None = None) -> Features:
         _require_16_pixels(x, "Conv4")
-        for index, channels in enumerate([self.width] * 3 + [self.feature_dim], 1):
+        for index, channels in enumerate([self.width] * 3 + [self.feature_dim or self.width], 1):
             x = Convolution(channels, 3, 1, self.dtype, name=f"conv{index}")(x, training)
             x = nn.relu(BatchNorm(pool=max_pool, name=f"bn{index}")(x, training))
         return nn.max_pool(x, x.shape[1:3])[:, 0, 0]
 
 
-def _require_16_pixels(x: Images, backbone: str) -> None:
+def _require_16_pixels(x: Maps, backbone: str) -> None:
     if min(x.shape[1:3]) < 16:
         raise UserError(
             f"{backbone} needs images of at least 16 × 16 pixels, not {x.shape[1]} × {x.shape[2]}: "

@@ -18,7 +18,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from hyperjax.models.layers import Images, Training
+from hyperjax.models.layers import Maps, Training
 
 Kernel = Float[Array, "rows columns inputs outputs"]
 Padding = tuple[tuple[int, int], ...]  # before and after, for rows and columns; negative crops
@@ -46,7 +46,7 @@ class Convolution(nn.Module):
     kernel_init: Callable[..., Array] = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None) -> Images:
+    def __call__(self, x: Maps, training: Training | None) -> Maps:
         shape = self.size, self.size, x.shape[-1], self.channels
         kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
         padding = self.padding or ((self.size // 2,) * 2,) * 2
@@ -60,7 +60,7 @@ class Convolution(nn.Module):
 
 # Under `jit`, all layers of one shape are traced and differentiated once.
 @functools.partial(jax.jit, static_argnums=(2, 3, 4))
-def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding, training: bool) -> Images:
+def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, training: bool) -> Maps:
     """In `training` the gradients are faster, but there are no forward-mode derivatives."""
     direct = functools.partial(_direct, padding=padding, stride=stride)
     products = math.prod(jax.eval_shape(direct, x, kernel).shape[:3]) * kernel.size
@@ -72,8 +72,8 @@ def convolve(x: Images, kernel: Kernel, stride: int, padding: Padding, training:
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=direct)
 
 
-def _on_cpu(x: Images, kernel: Kernel, stride: int, padding: Padding, training: bool) -> Images:
-    def folded(x: Images, kernel: Kernel) -> Images:
+def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding, training: bool) -> Maps:
+    def folded(x: Maps, kernel: Kernel) -> Maps:
         x, kernel, rest = _fold_stride(x, kernel, stride, padding)
         # JAX's own gradient transforms the windows of x, which beats ours if x is the narrower.
         widens = _suits_winograd(x, kernel, rest) and kernel.shape[3] >= 2 * kernel.shape[2]
@@ -89,20 +89,20 @@ def _on_cpu(x: Images, kernel: Kernel, stride: int, padding: Padding, training: 
     return direct(x, kernel)
 
 
-def _direct(x: Images, kernel: Kernel, padding: Padding, stride: int = 1) -> Images:
+def _direct(x: Maps, kernel: Kernel, padding: Padding, stride: int = 1) -> Maps:
     layouts = "NHWC", "HWIO", "NHWC"
     return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layouts)
 
 
 def _fold_stride(
-    x: Images, kernel: Kernel, stride: int, padding: Padding
-) -> tuple[Images, Kernel, Padding]:
+    x: Maps, kernel: Kernel, stride: int, padding: Padding
+) -> tuple[Maps, Kernel, Padding]:
     """The same convolution at stride 1: each stride × stride square of pixels becomes one."""
     if stride == 1:
         return x, kernel, padding
     taps, phases = -(-len(kernel) // stride), min(stride, len(kernel))
 
-    def fold(x: Images, before: list[int], sides: list[int]) -> Images:
+    def fold(x: Maps, before: list[int], sides: list[int]) -> Maps:
         x = _pad_to(x, before, [side * stride for side in sides])
         x = x.reshape(len(x), sides[0], stride, sides[1], stride, -1)[:, :, :phases, :, :phases]
         return x.swapaxes(2, 3).reshape(len(x), *sides, -1)
@@ -114,7 +114,7 @@ def _fold_stride(
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _unstrided(x: Images, kernel: Kernel, padding: Padding) -> Images:
+def _unstrided(x: Maps, kernel: Kernel, padding: Padding) -> Maps:
     if not _suits_winograd(x, kernel, padding):
         return _direct(x, kernel, padding)
     winograd = _Winograd(x, len(kernel), padding)
@@ -124,7 +124,7 @@ def _unstrided(x: Images, kernel: Kernel, padding: Padding) -> Images:
     return _unblock(y, len(x))
 
 
-def _gradients(padding: Padding, saved: tuple[Images, Kernel], dy: Images) -> tuple[Images, Kernel]:
+def _gradients(padding: Padding, saved: tuple[Maps, Kernel], dy: Maps) -> tuple[Maps, Kernel]:
     x, kernel = saved
     size = len(kernel)
     reverse = tuple((size - 1 - before, size - 1 - after) for before, after in padding)
@@ -136,7 +136,7 @@ def _gradients(padding: Padding, saved: tuple[Images, Kernel], dy: Images) -> tu
     winograd = _Winograd(dy, size, reverse)
     spectrum, to_kernel = jax.vjp(lambda kernel: winograd.transform(_turn(kernel)), kernel)
 
-    def add_block(total: Array, block: tuple[Images, Images]) -> tuple[Array, Images]:
+    def add_block(total: Array, block: tuple[Maps, Maps]) -> tuple[Array, Maps]:
         x, dy = block
         dx, to_spectrum = jax.vjp(lambda spectrum: winograd.apply(spectrum, dy), spectrum)
         return total + to_spectrum(x)[0], dx
@@ -151,11 +151,11 @@ _unstrided.defvjp(
 )
 
 
-def _kernel_gradient(x: Images, dy: Images, size: int, padding: Padding) -> Kernel:
+def _kernel_gradient(x: Maps, dy: Maps, size: int, padding: Padding) -> Kernel:
     """The patches of `x`, with one row for each tap and channel, times `dy`."""
     _, height, width, outputs = dy.shape
 
-    def add_block(total: Array, block: tuple[Images, Images]) -> tuple[Array, None]:
+    def add_block(total: Array, block: tuple[Maps, Maps]) -> tuple[Array, None]:
         x, dy = block
         planes = jnp.moveaxis(_pad(x, padding), -1, 0)
         rows = jnp.concatenate([planes[..., j : j + width] for j in range(size)])
@@ -168,7 +168,7 @@ def _kernel_gradient(x: Images, dy: Images, size: int, padding: Padding) -> Kern
     return total.reshape(size, size, -1, outputs)
 
 
-def _suits_winograd(x: Images, kernel: Kernel, padding: Padding) -> bool:
+def _suits_winograd(x: Maps, kernel: Kernel, padding: Padding) -> bool:
     size, _, *channels = kernel.shape
     if not 1 < size <= len(_POINTS) or min(channels) < _WIDE:
         return False
@@ -182,7 +182,7 @@ class _Winograd:
     entries, summed over the channels. That is one batched matrix product.
     """
 
-    def __init__(self, x: Images, size: int, padding: Padding) -> None:
+    def __init__(self, x: Maps, size: int, padding: Padding) -> None:
         self.size, self.before = size, [before for before, _ in padding]
         self.sides = _output_sides(x, size, padding)
         self.tile = [_cheapest_tile(side, size) for side in self.sides]
@@ -196,7 +196,7 @@ class _Winograd:
     def transform(self, kernel: Kernel) -> Float[Array, "entries inputs outputs"]:
         return (self.of_kernel @ kernel.reshape(self.size**2, -1)).reshape(-1, *kernel.shape[2:])
 
-    def apply(self, spectrum: Float[Array, "entries inputs outputs"], x: Images) -> Images:
+    def apply(self, spectrum: Float[Array, "entries inputs outputs"], x: Maps) -> Maps:
         entries, inputs, outputs = spectrum.shape
         height, width = (tile * tiles for tile, tiles in zip(self.tile, self.tiles, strict=True))
         windows = _pad_to(x, self.before, [height + self.size - 1, width + self.size - 1])
@@ -231,20 +231,20 @@ def _turn(kernel: Kernel) -> Kernel:
     return kernel[::-1, ::-1].swapaxes(2, 3)
 
 
-def _output_sides(x: Images, size: int, padding: Padding) -> list[int]:
+def _output_sides(x: Maps, size: int, padding: Padding) -> list[int]:
     return [side + sum(ends) - size + 1 for side, ends in zip(x.shape[1:3], padding, strict=True)]
 
 
-def _pad(x: Images, padding: Padding) -> Images:
+def _pad(x: Maps, padding: Padding) -> Maps:
     return jax.lax.pad(x, x.dtype.type(0), [(*ends, 0) for ends in ((0, 0), *padding, (0, 0))])
 
 
-def _pad_to(x: Images, before: list[int], sides: list[int]) -> Images:
+def _pad_to(x: Maps, before: list[int], sides: list[int]) -> Maps:
     ends = zip(before, sides, x.shape[1:3], strict=True)
     return _pad(x, tuple((first, side - old - first) for first, side, old in ends))
 
 
-def _blocks(x: Images, about: float) -> Float[Array, "blocks images height width channels"]:
+def _blocks(x: Maps, about: float) -> Float[Array, "blocks images height width channels"]:
     """Blocks of about so many images. Blank ones are added if no such number divides the batch."""
     about = min(max(about, 1), len(x))
     choices = range(math.ceil(about / 2), math.floor(about * 2) + 1)
@@ -253,5 +253,5 @@ def _blocks(x: Images, about: float) -> Float[Array, "blocks images height width
     return x.reshape(-1, images, *x.shape[1:])
 
 
-def _unblock(blocks: Array, count: int) -> Images:
+def _unblock(blocks: Array, count: int) -> Maps:
     return blocks.reshape(-1, *blocks.shape[2:])[:count]

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Key
 from numpy.typing import ArrayLike
 
-Images = Float[Array, "batch height width channels"]
+Maps = Float[Array, "batch height width channels"]
 Features = Float[Array, "batch d"]
 
 # U(±1/√fan_in), PyTorch's default.
@@ -25,6 +25,11 @@ class Training(NamedTuple):
     keys: Key[Array, " batch"]
     mask: Bool[Array, " batch"] | None = None  # False on padding
     axis_name: str | None = None  # of the devices that share the batch
+
+
+def linear(num_classes: int) -> nn.Dense:
+    """The Euclidean head."""
+    return nn.Dense(num_classes, kernel_init=small_uniform, precision="highest")
 
 
 def relu_and_dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
@@ -50,25 +55,25 @@ def _random_bits(keys: Key[Array, " batch"], layer: int, shape: tuple[int, ...])
 
 
 @jax.custom_jvp
-def max_pool(x: Images) -> Images:
+def max_pool(x: Maps) -> Maps:
     """2 × 2 max-pooling. Its gradient is one pass, and needs one byte an output."""
     return functools.reduce(jnp.maximum, _corners(x))
 
 
 @max_pool.defjvp
-def _max_pool_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[Images, Images]:
+def _max_pool_jvp(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps, Maps]:
     y = max_pool(*primals)
     return y, _pick(_squares(*tangents), _winner(_corners(*primals), y), [[0, 1], [2, 3]])
 
 
 @jax.custom_jvp
-def overlapping_max_pool(x: Images) -> Images:
+def overlapping_max_pool(x: Maps) -> Maps:
     """3 × 3 max-pooling of stride 2, whose gradient needs one byte an output and no scatter."""
     return functools.reduce(jnp.maximum, _taps(x))
 
 
 @overlapping_max_pool.defjvp
-def _overlapping_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[Images, Images]:
+def _overlapping_jvp(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps, Maps]:
     """A window has one 2 × 2 square of pixels, and the edges of those above it and to its left."""
     (x,), (dx,), y = primals, tangents, overlapping_max_pool(*primals)
     squares = _squares(jnp.pad(dx, ((0, 0), (0, x.shape[1] % 2), (0, x.shape[2] % 2), (0, 0))))
@@ -80,24 +85,24 @@ def _overlapping_jvp(primals: tuple[Images], tangents: tuple[Images]) -> tuple[I
     return y, functools.reduce(jnp.add, dy)
 
 
-def _squares(x: Images) -> Float[Array, "batch rows 2 columns 2 channels"]:
+def _squares(x: Maps) -> Float[Array, "batch rows 2 columns 2 channels"]:
     batch, height, width, channels = x.shape
     x = x[:, : height // 2 * 2, : width // 2 * 2]
     return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
 
 
-def _corners(x: Images) -> list[Images]:
+def _corners(x: Maps) -> list[Maps]:
     return [_squares(x)[:, :, i, :, j] for i, j in itertools.product(range(2), repeat=2)]
 
 
-def _taps(x: Images) -> list[Images]:
+def _taps(x: Maps) -> list[Maps]:
     height, width = x.shape[1:3]
     padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=-jnp.inf)
     starts = itertools.product(range(3), repeat=2)
     return [padded[:, i : i + height : 2, j : j + width : 2] for i, j in starts]
 
 
-def _winner(candidates: list[Images], best: Images) -> Array:
+def _winner(candidates: list[Maps], best: Maps) -> Array:
     """The index of the first candidate that is the best."""
     winner = jnp.int8(len(candidates) - 1)
     for index in reversed(range(len(candidates) - 1)):
@@ -105,7 +110,7 @@ def _winner(candidates: list[Images], best: Images) -> Array:
     return winner
 
 
-def _pick(squares: Array, winner: Array, places: ArrayLike) -> Images:
+def _pick(squares: Array, winner: Array, places: ArrayLike) -> Maps:
     """From each square, the pixel whose number in `places` is the winner's, or else 0."""
     numbers = np.asarray(places, np.int8).reshape(1, 1, 2, 1, 2, 1)
     return jnp.where(winner[:, :, None, :, None] == numbers, squares, 0).sum((2, 4))

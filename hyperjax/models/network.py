@@ -1,6 +1,5 @@
-"""Images in; features, embeddings and logits out."""
+"""The method: an image's features are clipped, mapped to the ball, and classified there."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -8,77 +7,71 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from hyperjax.errors import UserError
 from hyperjax.manifolds import poincare
-from hyperjax.models.layers import Features, Images, Training, small_uniform
-from hyperjax.nn import BusemannMLR, Curvature, LorentzMLR, PoincareMLR
-
-_HYPERBOLIC_HEADS = {"poincare": PoincareMLR, "lorentz": LorentzMLR, "busemann": BusemannMLR}
-HEADS = ("linear", *_HYPERBOLIC_HEADS)
+from hyperjax.models.calling import call
+from hyperjax.models.layers import Features, Maps, Training, linear
+from hyperjax.nn import Curvature
 
 
 class Outputs(NamedTuple):
-    logits: Float[Array, "batch classes"] | None  # None in a few-shot network
+    logits: Float[Array, "batch classes"] | None  # None if the network has no head
     features: Features  # before clipping
-    embeddings: Features  # on the Poincaré ball; for a linear head, the clipped features
+    embeddings: Features  # on the Poincaré ball; in a Euclidean network, the clipped features
 
 
 class Network(nn.Module):
     """normalise → backbone → clip → expmap0 → head, on images in [0, 1].
 
-    The fields are the `model` keys of the config. Without `num_classes` it only embeds.
+    Most fields are the `model` keys of the config. With `c=None` the network is Euclidean.
     """
 
     backbone: nn.Module
-    num_classes: int | None
+    head: nn.Module | None = None
     mean: tuple[float, ...] = (0.0,)
     std: tuple[float, ...] = (1.0,)
     projection_dim: int | None = None
     feature_scale: float = 1.0
-    head_name: str = "poincare"
-    c: float = 1.0
+    c: float | None = 1.0
     learn_curvature: bool = False
     clip_radius: float | None = 1.0
     sphere: bool = False
     riemannian_gradient: bool = False
     freeze_backbone: bool = False
 
-    @property
-    def hyperbolic(self) -> bool:
-        return self.head_name != "linear"
-
     def setup(self) -> None:
         if self.projection_dim is not None:
-            self.projection = _linear(self.projection_dim)
-        if self.learn_curvature:
+            self.projection = linear(self.projection_dim)
+        if self.learn_curvature and self.c is not None:
             self.learned_curvature = Curvature(self.c)
-        if self.num_classes is not None:
-            self.head: Callable[..., Array] = (
-                _HYPERBOLIC_HEADS[self.head_name](self.num_classes, self.c, clip_radius=None)
-                if self.hyperbolic
-                else _linear(self.num_classes)
-            )
 
-    def __call__(self, images: Images, training: Training | None = None) -> Outputs:
+    def __call__(self, images: Maps, training: Training | None = None) -> Outputs:
         features = self.features(images, training)
         v, c = self.clip(features), self.curvature()
-        if training is not None and self.riemannian_gradient and self.hyperbolic:
+        if training is not None and self.riemannian_gradient and c is not None:
             v = poincare.riemannian_gradient_from_tangent(v, c)
-        logits = None if self.num_classes is None else self.classify(v)
-        return Outputs(logits, features, poincare.expmap0(v, c) if self.hyperbolic else v)
+        # The head gets v, and fuses expmap0 into its own formula. That gives the logits of these
+        # embeddings, faster and without rounding a point next to the boundary.
+        embeddings = v if c is None else poincare.expmap0(v, c)
+        return Outputs(self.classify(v, training), features, embeddings)
 
-    def features(self, images: Images, training: Training | None = None) -> Features:
-        images = (images - jnp.array(self.mean)) / jnp.array(self.std)
-        # Otherwise float32 means TF32 on a GPU and bfloat16 on a TPU.
-        precision = "highest" if self.backbone.dtype == jnp.float32 else None
-        with jax.default_matmul_precision(precision):
-            if self.freeze_backbone:
-                features = jax.lax.stop_gradient(self.backbone(images, None))
-            else:
-                features = self.backbone(images, training)
-        features = features.astype(jnp.float32)
+    def features(self, images: Maps, training: Training | None = None) -> Features:
+        if self.freeze_backbone:
+            features = jax.lax.stop_gradient(self.extract(images))
+        else:
+            features = self.extract(images, training)
         if self.projection_dim is not None:
             features = self.projection(features)
         return self.feature_scale * features
+
+    def extract(self, images: Maps, training: Training | None = None) -> Features:
+        """What the backbone makes of the images."""
+        images = (images - jnp.array(self.mean)) / jnp.array(self.std)
+        # Otherwise float32 means TF32 on a GPU and bfloat16 on a TPU.
+        is_single = getattr(self.backbone, "dtype", None) in (None, jnp.float32)
+        with jax.default_matmul_precision("highest" if is_single else None):
+            features = call(self.backbone, training, images)
+        return _rows(features, len(images), "backbone")
 
     def clip(self, features: Features) -> Features:
         if self.clip_radius is None:
@@ -88,15 +81,21 @@ class Network(nn.Module):
             return features * self.clip_radius * jax.lax.rsqrt(squared_norm + 1e-12)
         return poincare.clip(features, self.clip_radius)
 
-    def classify(self, clipped: Features) -> Float[Array, "batch classes"]:
-        return self.head(clipped, self.curvature()) if self.learn_curvature else self.head(clipped)
+    def classify(
+        self, clipped: Features, training: Training | None = None
+    ) -> Float[Array, "batch classes"] | None:
+        if self.head is None:
+            return None
+        learned = [self.curvature()] if self.learn_curvature else []
+        with jax.default_matmul_precision("highest"):
+            return _rows(call(self.head, training, clipped, *learned), len(clipped), "head")
 
-    def curvature(self) -> Float[Array, ""] | float:
-        """The current c, which is 0 for the linear head."""
-        if self.learn_curvature:
-            return self.learned_curvature()
-        return self.c if self.hyperbolic else 0.0
+    def curvature(self) -> Float[Array, ""] | float | None:
+        return self.learned_curvature() if self.learn_curvature else self.c
 
 
-def _linear(width: int) -> nn.Dense:
-    return nn.Dense(width, kernel_init=small_uniform, precision="highest")
+def _rows(result: Array, count: int, part: str) -> Float[Array, "batch n"]:
+    if getattr(result, "ndim", None) != 2 or len(result) != count:
+        found = getattr(result, "shape", type(result).__name__)
+        raise UserError(f"a {part} must return an array with one row for each image, not {found}")
+    return result.astype(jnp.float32)

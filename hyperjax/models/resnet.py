@@ -1,12 +1,15 @@
 """ResNet-18, -34 and -50 (He et al. 2016), with layers named as in timm's weight files."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
 
+from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Images, Training, overlapping_max_pool
+from hyperjax.models.layers import Features, Maps, Training, overlapping_max_pool
 
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 
@@ -18,9 +21,15 @@ class ResNet(nn.Module):
     stem: str = "imagenet"
     width: int = 64
     dtype: DTypeLike = jnp.float32
+    model_keys: ClassVar = ("stem", "width")
+
+    def __post_init__(self) -> None:
+        if self.depth not in BLOCKS_PER_STAGE:
+            raise UserError(f"a ResNet's depth is 18, 34 or 50, not {self.depth}")
+        super().__post_init__()
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None = None) -> Features:
+    def __call__(self, x: Maps, training: Training | None = None) -> Features:
         size, stride = {"imagenet": (7, 2), "small": (3, 1)}[self.stem]
         x = Convolution(self.width, size, stride, self.dtype, name="conv1")(x, training)
         pool = overlapping_max_pool if self.stem == "imagenet" else None
@@ -42,7 +51,7 @@ class _Block(nn.Module):
     bottleneck: bool
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None) -> Images:
+    def __call__(self, x: Maps, training: Training | None) -> Maps:
         layers = [(self.channels, 3, self.stride), (self.channels, 3, 1)]
         if self.bottleneck:
             layers = [(self.channels, 1, 1), layers[0], (4 * self.channels, 1, 1)]

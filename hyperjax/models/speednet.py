@@ -4,6 +4,8 @@ The design is that of Keller Jordan's airbench, with the layers of the NAVIER-ST
 AIDDA CIFAR-100 speedrun.
 """
 
+from typing import Any, ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +15,7 @@ from jaxtyping import Float, PRNGKeyArray
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution, Kernel, Padding, convolve
-from hyperjax.models.layers import Features, Images, Training, max_pool, small_uniform
+from hyperjax.models.layers import Features, Maps, Training, max_pool, small_uniform
 
 # For each group, the kernel size of its three layers, and their channels over the network's width.
 _GROUPS = (
@@ -28,14 +30,19 @@ class SpeedNet(nn.Module):
     """A frozen whitening stem, then three residual groups that each halve the resolution.
 
     The stem is the variable `whitening/kernel`. It is random until you set it to what
-    `whitening_kernel` gives for the training images.
+    `variables_from` gives for the training images.
     """
 
     width: int = 64
     dtype: DTypeLike = jnp.float32
+    model_keys: ClassVar = ("width",)
+
+    @staticmethod
+    def variables_from(images: Float[np.ndarray, "n h w c"]) -> dict[str, Any]:
+        return {"whitening": {"kernel": whitening_kernel(images)}}
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None = None) -> Features:
+    def __call__(self, x: Maps, training: Training | None = None) -> Features:
         if min(x.shape[1:3]) < 2:
             raise UserError("SpeedNet needs images of at least 2 × 2 pixels: set data.image_size")
         shape = 2, 2, x.shape[-1], 8 * x.shape[-1]
@@ -56,22 +63,22 @@ class _Group(nn.Module):
     layers: tuple[tuple[int, int], ...]
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None) -> Images:
-        def convolution(index: int, x: Images, padding: Padding | None = None) -> Images:
+    def __call__(self, x: Maps, training: Training | None) -> Maps:
+        def convolution(index: int, x: Maps, padding: Padding | None = None) -> Maps:
             size, channels = self.layers[index]
             layer = Convolution(
                 channels, size, 1, x.dtype, padding, kernel_init=_identity, name=f"conv{index + 1}"
             )
             return layer(x, training)
 
-        def activate(index: int, x: Images) -> Images:
+        def activate(index: int, x: Maps) -> Maps:
             return nn.silu(BatchNorm(momentum=0.8, name=f"bn{index + 1}")(x, training))
 
         x = activate(0, max_pool(convolution(0, x, _before_pooling(x, self.layers[0][0]))))
         return x + activate(2, convolution(2, activate(1, convolution(1, x))))
 
 
-def _before_pooling(x: Images, size: int) -> Padding:
+def _before_pooling(x: Maps, size: int) -> Padding:
     """Padding that keeps the size, less an odd row that pooling would drop; one row becomes two."""
     return tuple(((size - 1) // 2, size // 2 + max(n // 2 * 2, 2) - n) for n in x.shape[1:3])
 

@@ -1,5 +1,7 @@
 """Wide residual networks (Zagoruyko and Komodakis 2016)."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -7,7 +9,9 @@ from jax.typing import DTypeLike
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Images, Training, relu_and_dropout
+from hyperjax.models.layers import Features, Maps, Training, relu_and_dropout
+
+DEEPEST, WIDEST = 1000, 32
 
 
 class WideResNet(nn.Module):
@@ -17,12 +21,21 @@ class WideResNet(nn.Module):
     width: int = 2
     dropout: float = 0.0
     dtype: DTypeLike = jnp.float32
+    model_keys: ClassVar = ("dropout",)
+
+    def __post_init__(self) -> None:
+        if self.depth < 10 or self.depth % 6 != 4:
+            raise UserError(f"a WideResNet's depth is 10, 16, 22, 28, ..., not {self.depth}")
+        if self.depth > DEEPEST or not 1 <= self.width <= WIDEST:
+            raise UserError(
+                f"a WideResNet may be from wrn-10-1 up to wrn-{DEEPEST}-{WIDEST}, "
+                f"not wrn-{self.depth}-{self.width}"
+            )
+        super().__post_init__()
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None = None) -> Features:
-        blocks, remainder = divmod(self.depth - 4, 6)
-        if remainder or blocks < 1:
-            raise UserError(f"a WideResNet's depth is 10, 16, 22, 28, ..., not {self.depth}")
+    def __call__(self, x: Maps, training: Training | None = None) -> Features:
+        blocks = (self.depth - 4) // 6
         x = Convolution(16, 3, 1, self.dtype, name="stem")(x, training)
         for index in range(3 * blocks):
             stage, block = divmod(index, blocks)
@@ -38,7 +51,7 @@ class _Block(nn.Module):
     index: int
 
     @nn.compact
-    def __call__(self, x: Images, training: Training | None) -> Images:
+    def __call__(self, x: Maps, training: Training | None) -> Maps:
         y = nn.relu(BatchNorm(name="bn1")(x, training))
         if x.shape[-1] != self.channels:
             x = Convolution(self.channels, 1, self.stride, x.dtype, name="shortcut")(y, training)

@@ -17,7 +17,7 @@ from absl import logging
 from etils import epath
 from jaxtyping import PyTree
 
-from hyperjax import files
+from hyperjax import files, pytrees
 from hyperjax.errors import UserError
 from hyperjax.hashing import digest
 
@@ -95,7 +95,10 @@ def checksum(tree: PyTree) -> str:
 def restore(
     directory: epath.Path, templates: dict[str, PyTree], only_step: int | None = None
 ) -> tuple[int, dict[str, PyTree]] | None:
-    """The step and the items of the newest whole checkpoint, if any was saved. It only reads."""
+    """The step and the items of the newest whole checkpoint, if any was saved.
+
+    An item whose template is None comes back flat. Nothing is written.
+    """
     steps = _steps(directory)
     problems = []
     for step in reversed(steps) if only_step is None else {only_step} & set(steps):
@@ -118,16 +121,18 @@ def _steps(directory: epath.Path) -> list[int]:
 
 
 def _read(folder: epath.Path, templates: dict[str, PyTree]) -> dict[str, PyTree]:
-    arguments = {name: ocp.args.StandardRestore(_flatten(tree)) for name, tree in templates.items()}
     handler = ocp.StandardCheckpointHandler(multiprocessing_options=_this_host_alone())
-    items = {
-        name: _unflatten(handler.restore(folder / name, args=arguments[name]), tree)
-        for name, tree in templates.items()
-    }
-    if (folder / "checksums").exists():
-        stored = json.loads((folder / "checksums" / "metadata").read_text())
-        if changed := [name for name, tree in items.items() if checksum(tree) != stored[name]]:
-            raise ValueError(f"the checksum of its {changed[0]} is wrong")
+    has_checksums, items = (folder / "checksums").exists(), {}
+    stored = json.loads((folder / "checksums" / "metadata").read_text()) if has_checksums else {}
+    for name, template in templates.items():
+        empty = {k: np.empty(x.shape, x.dtype) for k, x in handler.metadata(folder / name).items()}
+        flat = handler.restore(folder / name, args=ocp.args.StandardRestore(empty))
+        if has_checksums and checksum(flat) != stored[name]:
+            raise ValueError(f"the checksum of its {name} is wrong")
+        for key, leaf in pytrees.flatten(template).items():
+            if key not in flat or flat[key].shape != leaf.shape:
+                raise ValueError(f"it has no {key} of shape {leaf.shape}")
+        items[name] = flat if template is None else pytrees.unflatten(flat, template)
     return items
 
 
@@ -138,17 +143,4 @@ def _this_host_alone() -> ocp.options.MultiprocessingOptions:
 
 
 def _flatten(tree: PyTree) -> dict[str, np.ndarray]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): (
-            np.empty(leaf.shape, leaf.dtype)
-            if isinstance(leaf, jax.ShapeDtypeStruct)
-            else np.asarray(leaf)
-        )
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
-
-
-def _unflatten(flat: dict[str, np.ndarray], template: PyTree) -> PyTree:
-    return jax.tree.unflatten(
-        jax.tree.structure(template), [flat[key] for key in _flatten(template)]
-    )
+    return {key: np.asarray(leaf) for key, leaf in pytrees.flatten(tree).items()}

@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
@@ -43,7 +43,7 @@ def run_steps(
     resident: PyTree,
     inputs: Iterator[PyTree],
     *,
-    pauses: list[int],
+    pauses: Iterable[int],
     steps_per_dispatch: int,
     on_metrics: Callable[[int, dict[str, float]], None],
     received_signal: Callable[[], int],

@@ -48,8 +48,13 @@ def make_step(
     loss: Loss,
     optimizer: optax.GradientTransformation,
     average_decay: float = 0.0,
+    watched: Callable[[PyTree], PyTree] = lambda gradients: gradients,
 ) -> Step:
-    """A function from (state, resident data, this step's inputs) to (state, metrics)."""
+    """A function from (state, resident data, this step's inputs) to (state, metrics).
+
+    `average_decay` is that of an exponential moving average (EMA) of the weights. `watched` picks
+    the gradients whose norm is logged.
+    """
 
     def step(state: State, resident: PyTree, inputs: PyTree) -> tuple[State, Metrics]:
         key = jax.random.fold_in(jax.random.wrap_key_data(state.key), state.step)
@@ -59,7 +64,7 @@ def make_step(
             lambda params: loss({**state.variables, "params": params}, batch), has_aux=True
         )(params)
         gradients, metrics = jax.lax.pmean((gradients, {"loss": value, **metrics}), AXIS)
-        metrics["gradient_norm"] = optax.tree.norm(gradients["backbone"])
+        metrics["gradient_norm"] = optax.tree.norm(watched(gradients))
 
         updates, optimizer_state = optimizer.update(gradients, state.optimizer, params)
         variables = {**state.variables, **updated, "params": optax.apply_updates(params, updates)}

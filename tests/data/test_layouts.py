@@ -227,7 +227,7 @@ def test_images_that_lose_their_content_are_refused(tmp_path, load):
 
 
 def test_colour_is_found_among_grey_masks(tmp_path, load, monkeypatch):
-    monkeypatch.setattr("hyperjax.data.assembly.SAMPLE", 6)
+    monkeypatch.setattr("hyperjax.data.preprocessing.SAMPLE", 6)
     for (kind, name), index in itertools.product(enumerate(NAMES), range(2)):
         put(tmp_path / name / f"{index}_mask.png", pixels(kind)[..., 0])
         put(tmp_path / name / f"{index}_photo.png", pixels(kind))

@@ -15,9 +15,11 @@ from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import load, train_and_evaluate
 from hyperjax.experiment.comparison import compare
+from hyperjax.experiment.evaluation import evaluate
+from hyperjax.experiment.evaluators.context import Context
+from hyperjax.experiment.evaluators.ood import Detection
 from hyperjax.experiment.prediction import predict
-from hyperjax.experiment.results import evaluate
-from hyperjax.experiment.subject import Settings, Subject
+from hyperjax.experiment.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -89,7 +91,7 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
 
 
 def test_two_hosts_get_the_results_of_one(workdir, evaluated, settings, command, read, tmp_path):
-    flags = [f"--workdir={workdir}", f"--output={tmp_path}", f"--ood={settings.ood[0]}"]
+    flags = [f"--workdir={workdir}", f"--output={tmp_path}", f"--ood={settings.options['ood'][0]}"]
     flags += ["--epsilons=0.08,1/5", "--pgd_steps=2", "--margin_steps=2", "--square_queries=5"]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         flags += [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--num_processes=2"]
@@ -125,11 +127,11 @@ def test_results_of_another_checkpoint_are_neither_reused_nor_shown(copy):
 def test_other_weights_at_the_same_step_are_told_apart(workdir):
     run = load(workdir)
     other = dataclasses.replace(run, variables=jax.tree.map(np.negative, run.variables))
-    assert Subject(run, Settings()).identity != Subject(other, Settings()).identity
+    assert Context(run).identity != Context(other).identity
 
 
-def test_other_settings_are_measured_again(copy, settings):
-    fewer = dataclasses.replace(settings, tasks=["attacks", "ood"], attack_images=32, ood=())
+def test_other_settings_are_measured_again(copy):
+    fewer = Settings(["attacks", "ood"], attack_images=32, **ATTACKS)
     results = evaluate(copy, fewer)
     assert results["attacks"].values["count"] == 32
     assert list(results["ood"].values["outliers"]) == ["uniform noise", "Gaussian noise"]
@@ -162,9 +164,9 @@ def test_moved_or_changed_data_must_be_named(copy, tiny_data, tmp_path):
 
 
 def test_outliers_are_shrunk_cropped_or_inverted(workdir, settings):
-    (source,) = settings.ood
-    subject = Subject(load(workdir), Settings(ood=source, ood_cropped=source, ood_inverted=source))
-    images = {name: each.take(np.arange(21)) for name, each in subject.outliers.items()}
+    (source,) = settings.options["ood"]
+    outliers = Detection(source, source, source).outliers(Context(load(workdir)))
+    images = {name: each.take(np.arange(21)) for name, each in outliers.items()}
     assert (images["grey.npz (inverted)"] == 255 - images["grey.npz"]).all()
     assert (images["grey.npz (cropped)"][..., 0] == np.load(source)["image"][:, 2:18, 2:18]).all()
 
@@ -172,8 +174,9 @@ def test_outliers_are_shrunk_cropped_or_inverted(workdir, settings):
 @pytest.mark.parametrize(
     ("settings", "output", "cause"),
     [
-        (Settings(["fewshot"]), "out", "are accuracy, attacks, ood, geometry; not 'fewshot'"),
+        (Settings(["fewshot"]), "out", "are accuracy, ood, geometry, attacks; not 'fewshot'"),
         (Settings(ood=["./absent"]), "out", "absent does not exist"),
+        (Settings(epsilon=[1]), "out", "No evaluator has the option epsilon"),
         (Settings(epsilons=[8]), "out", "8/255"),
         (Settings(), "file/out", "Choose an --output"),
     ],
@@ -188,11 +191,11 @@ def test_a_mistake_is_refused_before_any_task_runs(workdir, tmp_path, settings, 
 def test_comparison_reuses_each_runs_results(copy, settings, tmp_path, read):
     twin = shutil.copytree(copy, tmp_path / "elsewhere/copy")
     edit(twin / "config.json", lambda config: config.update(seed=1))
-    source = Subject(load(twin), settings).identity
+    source = Context(load(twin)).identity
     for task in ("accuracy", "attacks", "ood", "geometry"):
         edit(twin / f"eval/{task}.json", lambda values: values["source"].update(source))
     edit(twin / "eval/accuracy.json", lambda values: values.update(top1=0.3234))
-    _, accuracy, attacks, *_ = compare([copy, twin, copy], tmp_path / "out", settings)
+    _, accuracy, *_, attacks = compare([copy, twin, copy], tmp_path / "out", settings)
     assert accuracy.rows[0][:2] == ["all", "22.34 ± 14.14"]
     assert attacks.rows[0][:2] == ["Worst case", "all"]
     assert read(tmp_path / "out/runs/2-copy", "accuracy.json")["top1"] == 0.3234
@@ -226,6 +229,14 @@ def test_a_sweep_is_compared_from_its_configs_and_results_alone(workdir, tmp_pat
         "mean"
     ] == pytest.approx(0.92)
     assert (tmp_path / "out/figures/test_accuracy_by_model.clip_radius.png").exists()
+
+    for run, variant in zip(runs, ["small", "small", "small", "small,linear"], strict=True):
+        edit(run / "config.json", lambda config, variant=variant: config.update(variant=variant))
+    table, differences = compare(runs, tmp_path / "out")
+    assert table.columns[:3] == ["Variant", "model.clip_radius", "Seeds"]
+    assert [row[0] for row in table.rows] == ["default", "default", "linear"]
+    assert differences.rows[0] == ["model.head", "poincare", "poincare", "linear"]
+    assert r"92.00 $\pm$ 2.83" in (tmp_path / "out/comparison.tex").read_text()
 
     (runs[0] / "results.json").unlink()
     with pytest.raises(UserError, match="has not finished"):

@@ -10,7 +10,7 @@ from PIL import Image
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
-from hyperjax.experiment.fewshot import score_episodes
+from hyperjax.experiment.tasks.fewshot import score_episodes
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

@@ -8,7 +8,8 @@ import pytest
 
 from hyperjax import parallel
 from hyperjax.config import default_config, override
-from hyperjax.experiment import build, start
+from hyperjax.experiment import stepping
+from hyperjax.experiment.prepare import prepare
 from hyperjax.training.step import make_dispatch
 
 SHORT_RECIPE = {
@@ -25,11 +26,13 @@ SHORT_RECIPE = {
 def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings, task, recipe):
     augment = {"augment.resized_crop": True, "augment.jitter": 0.4, "augment.cutout": 2}
     config = override(default_config(), tiny_settings | augment | recipe)
-    dataset, record, backbone = start.read_inputs(config)
-    config.task, config.fewshot.train_way, config.model.dtype = task, 3, "bfloat16"
-    feed = build.feed(config, dataset.train)
-    stages, state = start.stages_and_state(record, feed, 100, backbone)
-    state = parallel.replicate((state, feed.resident))
+    changes = {"task": task, "model.dtype": "bfloat16", "fewshot.train_way": 3, "fewshot.way": 3}
+    images, labels = np.load(f"{config.data.path}/train.npz").values()
+    arrays = {part: (images, labels + 3 * i) for i, part in enumerate(["train", "val", "test"])}
+    plan = prepare(override(config, changes), arrays=arrays if task == "fewshot" else None)
+    feed, stages = plan.feed, stepping.stages(plan)
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), stepping.state_shapes(plan))
+    state = parallel.replicate((zeros, feed.resident))
     inputs = jax.tree.map(lambda x: np.stack([x] * 10, 1), parallel.shard(next(feed.inputs(0))))
 
     dispatch = jax.jit(parallel.per_device(make_dispatch(stages[0])))

@@ -9,8 +9,11 @@ import numpy as np
 import pytest
 
 from hyperjax.cli.settings import load_config
-from hyperjax.experiment import build, load, start, train_and_evaluate
-from hyperjax.experiment.run import initial_variables, network_of
+from hyperjax.config import override
+from hyperjax.errors import UserError
+from hyperjax.experiment import load, stepping, train_and_evaluate
+from hyperjax.experiment.optimizer import optimizer as optimizer_of
+from hyperjax.experiment.prepare import prepare
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -73,14 +76,13 @@ def test_one_device_has_the_losses_of_four(finished, settings, command, tmp_path
 
 
 def test_the_recipe_trains_at_20_then_24_then_32_pixels():
-    scales = build.image_scales(load_config("cifar100_fast", {})[1], 200)
+    scales = stepping.image_scales(load_config("cifar100_fast", {})[1], 200)
     assert {step: 32 * scale for step, scale in scales.items()} == {0: 20, 30: 24, 100: 32}
 
 
 def test_without_gradients_only_the_head_decays_and_filters_are_rescaled(config):
-    record = start.read_inputs(config)[1]
-    create = jax.jit(lambda: initial_variables(network_of(record), record, jax.random.key(0)))
-    params, optimizer = create()["params"], build.optimizer(config, lambda step: 1.0, 3)
+    params = stepping.first_state(prepare(config)).variables["params"]
+    optimizer = optimizer_of(config, lambda step: 1.0, 3)
     zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)
     group, before = updates["backbone"]["group2"], params["backbone"]["group2"]
@@ -92,8 +94,14 @@ def test_without_gradients_only_the_head_decays_and_filters_are_rescaled(config)
 
 @pytest.mark.parametrize(("classes", "factor"), [(10, 0.1), (100, 1), (1000, 1)])
 def test_the_heads_rate_falls_with_fewer_classes_than_it_was_tuned_for(config, classes, factor):
-    optimizer = build.optimizer(config, lambda step: 1.0, classes)
+    optimizer = optimizer_of(config, lambda step: 1.0, classes)
     params = {"backbone": np.float32(0), "head": np.float32(0)}
     updates, _ = optimizer.update(dict.fromkeys(params, 1.0), optimizer.init(params), params)
     expected = {"backbone": -1.9 * config.train.backbone_rate_scale, "head": -1.9 * factor}
     assert updates == pytest.approx(expected)
+
+
+def test_growing_images_need_a_backbone_that_takes_any_size(config):
+    changes = {"model.backbone": "lenet", "data.image_size": 32}
+    with pytest.raises(UserError, match="which lenet does not"):
+        prepare(override(config, changes))

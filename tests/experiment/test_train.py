@@ -12,7 +12,8 @@ from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_evaluate
 from hyperjax.experiment import workdir as workdirs
-from hyperjax.experiment.scores import final_scores
+from hyperjax.experiment.record import read_record
+from hyperjax.experiment.train import final_scores
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -158,11 +159,11 @@ def test_a_signal_during_the_test_is_not_lost(config, copy, monkeypatch):
 def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkeypatch):
     seen = {}
 
-    def peak_at_10(run, dataset):
+    def peak_at_10(task, run, split, part):
         seen[run.step] = run.variables
-        return 0.9 if run.step == 10 else 0.5
+        return {"accuracy": 0.9 if run.step == 10 else 0.5}
 
-    monkeypatch.setattr("hyperjax.experiment.fit.validation_accuracy", peak_at_10)
+    monkeypatch.setattr("hyperjax.experiment.fit.score", peak_at_10)
     changes = {"data.validation_fraction": 0.2, "train.keep_best": True, "train.validate_every": 5}
     for resumed_from in (None, 20):
         assert train_and_evaluate(config(changes), tmp_path)[1]["resumed_from"] == resumed_from
@@ -183,7 +184,10 @@ def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, rea
 
 
 def test_two_runs_cannot_train_in_one_directory(config, copy):
-    with workdirs.claim(epath.Path(copy)), pytest.raises(UserError, match="another run"):
+    with (
+        workdirs.claim(epath.Path(copy), load(copy).record),
+        pytest.raises(UserError, match="another run"),
+    ):
         train_and_evaluate(config(), copy)
 
 
@@ -218,7 +222,7 @@ def test_the_radius_penalty_holds_the_unclipped_baseline_in(config, tmp_path, re
 
 
 def test_a_run_of_format_1_is_still_found_under_its_default_name():
-    record = workdirs.read_record(epath.Path(__file__).parent / "format-1/run")
+    record = read_record(epath.Path(__file__).parent / "format-1/run")
     assert workdirs.default_path("run", record).name == "run-42a43215"
 
 

@@ -63,7 +63,7 @@ def test_whitening_stays_finite_on_images_with_nothing_to_whiten():
 
 @pytest.mark.parametrize(
     ("backbone", "message"),
-    [(LeNet(), "at least 16 × 16"), (Conv4(), "at least 16 × 16"), (WideResNet(12), "not 12")],
+    [(LeNet(), "at least 16 × 16"), (Conv4(), "at least 16 × 16")],
 )
 def test_an_impossible_backbone_says_why(backbone, message):
     with pytest.raises(UserError, match=message):

@@ -7,6 +7,7 @@ import pytest
 
 from hyperjax.manifolds import poincare
 from hyperjax.models import LeNet, Network, Training, prototype_logits
+from hyperjax.nn import PoincareMLR
 
 BRIGHTNESS = np.logspace(-2, 1.5, 6).reshape(-1, 1, 1, 1)
 IMAGES = np.float32(np.random.default_rng(0).random((6, 16, 16, 1)) * BRIGHTNESS)
@@ -14,15 +15,13 @@ TRAINING = Training(jax.random.split(jax.random.key(2), 6))
 
 
 class Linear(nn.Module):
-    dtype = jnp.float32
-
     @nn.compact
-    def __call__(self, images, training):
+    def __call__(self, images):
         return images[:, 0, :5, 0] @ self.param("kernel", lambda key: jnp.eye(5) - 0.3)
 
 
 def initialised(**fields):
-    network = Network(Linear(), 3, **fields)
+    network = Network(Linear(), PoincareMLR(3, fields.get("c") or 1.0, None), **fields)
     return network, jax.jit(network.init)(jax.random.key(0), IMAGES)
 
 
@@ -67,13 +66,13 @@ def test_eq_8_scales_the_backbones_gradient_in_training_only():
 
 
 def test_the_sphere_lengthens_short_features_too():
-    network, variables = initialised(head_name="linear", sphere=True, clip_radius=2.0)
+    network, variables = initialised(c=None, sphere=True, clip_radius=2.0)
     embeddings = jax.jit(network.apply)(variables, IMAGES).embeddings
     np.testing.assert_allclose(np.linalg.norm(embeddings, axis=-1), 2, rtol=1e-6)
 
 
 def test_a_bfloat16_backbone_leaves_parameters_and_geometry_in_float32():
-    network = Network(LeNet(5, jnp.bfloat16), 3)
+    network = Network(LeNet(5, jnp.bfloat16), PoincareMLR(3))
     outputs = jax.eval_shape(network.init_with_output, jax.random.key(0), IMAGES)
     assert {leaf.dtype for leaf in jax.tree.leaves(outputs)} == {np.dtype("float32")}
 

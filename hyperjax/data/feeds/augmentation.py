@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
-from hyperjax.errors import UserError
+from hyperjax import ranges
 
 # The random resized crop of Szegedy et al. (2015).
 SMALLEST_AREA = 0.08
@@ -46,8 +46,7 @@ class Augmentation:
 
     def __post_init__(self) -> None:
         for name in ("pad", "jitter", "cutout", "cutmix"):
-            if not (value := getattr(self, name)) >= 0:
-                raise UserError(f"The augmentation's {name} must be 0 or more, not {value}.")
+            ranges.check(f"augment.{name}", getattr(self, name))
 
 
 def crop_box(draws: Any, aspect: Any, xp: ModuleType) -> tuple[Any, Any, Any, Any]:

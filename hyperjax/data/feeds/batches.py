@@ -6,6 +6,7 @@ from collections.abc import Generator
 import jax
 from jaxtyping import PRNGKeyArray, PyTree
 
+from hyperjax import ranges
 from hyperjax.data.dataset import Split
 from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.feeds.feed import Batch, Feed, keep_on_device, stored_shape
@@ -28,18 +29,8 @@ def batch_feed(
     Up to 2 GiB of images stay on the device. More are streamed from `workers` processes on each
     host: None is one for each core but one, up to 32, and 0 decodes in this process.
     """
-    if batch_size < 1 or batch_size % jax.device_count():
-        raise UserError(
-            f"train.batch_size must be a positive multiple of the {jax.device_count()} devices, "
-            f"not {batch_size}."
-        )
-    if augmentation.cutmix and batch_size // jax.device_count() % 2:
-        raise UserError(
-            "augment.cutmix pairs the images of a device, so train.batch_size must be a multiple "
-            f"of {2 * jax.device_count()}, not {batch_size}."
-        )
-    if workers is not None and workers < 0:
-        raise UserError(f"data.workers must be 0 or more, not {workers}.")
+    check_batch_size(batch_size, augmentation)
+    ranges.check("data.workers", workers)
     count, stored = len(split.labels), stored_shape(split, augmentation)
     if not fits_on_device(count, stored):
         return streamed_feed(split, augmentation, batch_size, seed, workers)
@@ -57,3 +48,17 @@ def batch_feed(
         return select(resident, indices, positions, key, mirrored)
 
     return Feed(resident, inputs, batch)
+
+
+def check_batch_size(batch_size: int, augmentation: Augmentation) -> None:
+    ranges.check("train.batch_size", batch_size)
+    devices = jax.device_count()
+    if batch_size % devices:
+        raise UserError(
+            f"train.batch_size is {batch_size}, which does not divide over {devices} devices"
+        )
+    if augmentation.cutmix and batch_size // devices % 2:
+        raise UserError(
+            "augment.cutmix pairs the images of a device, so train.batch_size must be a multiple "
+            f"of {2 * devices}, not {batch_size}."
+        )

@@ -53,11 +53,14 @@ class Feed(NamedTuple):
 
         def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> Batch:
             whole = self.batch(resident, inputs, key)
-            count, *sides, channels = whole.images.shape
-            shape = count, *(max(round(scale * side), 1) for side in sides), channels
+            shape = len(whole.images), *scaled_shape(whole.images.shape[1:], scale)
             return whole._replace(images=jax.image.resize(whole.images, shape, "bilinear"))
 
         return self._replace(batch=batch)
+
+
+def scaled_shape(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:
+    return *(max(round(scale * side), 1) for side in shape[:2]), shape[2]
 
 
 def make_batch(

@@ -4,6 +4,7 @@ import numpy as np
 
 from hyperjax.data.images.pictures import ArrayPictures
 from hyperjax.data.sources.examples import Examples, Parts
+from hyperjax.data.sources.tables import composed
 from hyperjax.errors import UserError
 
 _DARKEST_PEAK = 16  # Floats that stay below this, and are not from 0 to 1, have been normalised.
@@ -23,6 +24,18 @@ def read_digits() -> Parts:
         part: Examples(ArrayPictures(images[rows]), labels[rows], names, origin)
         for part, rows in (("train", ~is_test), ("test", is_test))
     }
+
+
+def as_examples(
+    images: np.ndarray, labels: np.ndarray, origin: str, names: dict[int, str]
+) -> Examples:
+    """A class is named by its label, unless `names` has that."""
+    values, indices = np.unique(labels, return_inverse=True)
+    class_names = tuple(names.get(value, composed(str(value))) for value in values.tolist())
+    first_label = min(names, default=None)
+    return Examples(
+        ArrayPictures(images), indices.astype(np.int32), class_names, origin, first_label
+    )
 
 
 def as_images(array: np.ndarray, where: str, deep: bool | None) -> np.ndarray:

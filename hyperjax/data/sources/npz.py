@@ -11,19 +11,17 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
-from hyperjax.data.images.pictures import ArrayPictures
 from hyperjax.data.sources import arrays, folders
 from hyperjax.data.sources.examples import (
     PART_NAMES,
     PART_WORDS,
-    Examples,
     Parts,
     Reading,
     listed,
     part_in,
     report_left_out,
 )
-from hyperjax.data.sources.tables import composed, read_class_names
+from hyperjax.data.sources.tables import read_class_names
 from hyperjax.errors import UserError
 
 # What an array's name may be, besides its part, in lower case. `np.savez(file, x, y)` gives arr_0.
@@ -80,14 +78,9 @@ def read_npz(files: list[Path], reading: Reading) -> Parts:
         names = read_class_names(file, first.min(), first.max(), reading)
     parts = {}
     for part in found:
-        values, indices = np.unique(labels[part], return_inverse=True)
-        class_names = tuple(names.get(value, composed(str(value))) for value in values.tolist())
         one, *more = found[part]["images"]
         origin = f"{one} and {len(more)} more" if more else str(one)
-        pictures = ArrayPictures(images[part])
-        parts[part] = Examples(
-            pictures, indices.astype(np.int32), class_names, origin, min(names, default=None)
-        )
+        parts[part] = arrays.as_examples(images[part], labels[part], origin, names)
     return parts
 
 

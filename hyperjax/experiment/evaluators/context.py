@@ -1,0 +1,61 @@
+"""What evaluators share: the run, its test images and its outputs on them, each loaded once."""
+
+import dataclasses
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from hyperjax import data
+from hyperjax.experiment import parts
+from hyperjax.experiment.record import read_results
+from hyperjax.experiment.run import Run, code_to_load
+from hyperjax.experiment.scored_data import ScoredData, scored_data
+from hyperjax.hashing import digest
+
+
+@dataclasses.dataclass
+class Context:
+    run: Run
+    source: data.Source | None = None  # of the test images, if not the run's own
+    seed: int = 0
+    loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)  # what evaluators share
+
+    @cached_property
+    def scored(self) -> ScoredData:
+        return scored_data(self.run, self.source)
+
+    @property
+    def test(self) -> data.Split:
+        return self.scored.split
+
+    @cached_property
+    def outputs(self) -> Any:
+        """The run's `Outputs` on the test images, in NumPy."""
+        return self.run.on_inputs(self.test.images, "Test images")
+
+    @property
+    def has_logits(self) -> bool:
+        return self.run.network.head is not None
+
+    @cached_property
+    def identity(self) -> dict[str, Any]:
+        """What every result depends on."""
+        run = self.run
+        code = parts.hashes(code_to_load(run.record))
+        return {
+            "step": run.step,
+            "finished": read_results(run.workdir) is not None,
+            "weights": run.checksum,
+            "run": digest(run.record.digest(), run.class_names, run.preprocessing, code),
+            "data": self.scored.source,
+        }
+
+    @cached_property
+    def notes(self) -> list[str]:
+        """What a reader of any result must know."""
+        return self.run.notes + self.scored.notes
+
+    def sample(self, available: int, count: int | None) -> np.ndarray:
+        """Seeded indices. A test set may be sorted by class, so its first rows would not do."""
+        return np.random.default_rng(self.seed).permutation(available)[:count]

@@ -1,0 +1,45 @@
+"""Running a network on many images, in batches, on every device."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.tree_util import Partial
+
+from hyperjax import parallel
+from hyperjax.models import Network
+from hyperjax.training.step import Variables
+
+
+@dataclasses.dataclass(frozen=True)
+class _Method:
+    """Equal for equal networks, so that they share one compiled program."""
+
+    network: Network
+    name: str
+
+    def __call__(self, variables: Variables, *inputs: Any) -> Any:
+        return self.network.apply(variables, *inputs, method=self.name)
+
+
+def bound_method(network: Network, name: str, variables: Variables) -> Partial:
+    """One of the network's methods, with `variables` as arguments rather than constants."""
+    return Partial(_Method(network, name), variables)
+
+
+def apply_to_pixels(function: Partial, images: Any, description: str | None = None) -> Any:
+    """Apply a function of float images in [0, 1] to uint8 ones."""
+    batch_size = images_per_device(*images.shape[1:3]) * jax.device_count()
+    compiled = parallel.compile_with(Partial(_on_pixels, function))
+    return parallel.map_batches(compiled, images, batch_size, description)
+
+
+def images_per_device(height: int, width: int) -> int:
+    """In a batch of evaluation."""
+    pixels = 2**22 if parallel.on_accelerator() else 2**17
+    return max(pixels // (height * width), 8)
+
+
+def _on_pixels(function: Callable, pixels: jax.Array) -> Any:
+    return function(pixels / 255)

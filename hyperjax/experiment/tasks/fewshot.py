@@ -1,0 +1,125 @@
+"""Few-shot learning: prototypes of a few images each, tested on classes that were never seen."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jaxtyping import Array
+
+from hyperjax import data
+from hyperjax.errors import UserError
+from hyperjax.evaluation.fewshot import episode_accuracy
+from hyperjax.experiment.evaluators.context import Context
+from hyperjax.experiment.evaluators.evaluator import Evaluator, Result, option
+from hyperjax.experiment.run import Run
+from hyperjax.experiment.tasks.task import Curvature, Task
+from hyperjax.models import Outputs, prototype_logits
+from hyperjax.report.sheets import Cell, Sheet, Values, count
+from hyperjax.training.step import Metrics
+
+
+@dataclasses.dataclass(frozen=True)
+class Episodes(Evaluator):
+    """Accuracy on episodes of any way and shot."""
+
+    name = "fewshot"
+    way: int | None = option("Classes in a few-shot episode. By default the run's.")
+    shot: int | None = option("Labelled images of each class in an episode. By default the run's.")
+    queries: int | None = option("Images of each class to classify. By default the run's.")
+    episodes: int | None = option("Few-shot episodes. By default the run's.")
+
+    def measure(self, context: Context) -> Result:
+        return Result(score_episodes(context.run, context.test, **dataclasses.asdict(self)))
+
+    def sheet(self, values: Values) -> Sheet:
+        row = {
+            "Accuracy": Cell(values["accuracy"]),
+            "95% interval (±)": Cell(values["interval"]),
+            "Queries": count(values["queries"]),
+            "Episodes": count(values["episodes"]),
+        }
+        episode = "{way}-way {shot}-shot".format(**values)
+        return Sheet("Few-shot accuracy (%)", ("Episode",), {(episode,): row})
+
+
+class FewShot(Task):
+    unit = "episodes"
+    evaluators = (Episodes,)
+    keys = ("fewshot",)
+
+    @property
+    def training_episode(self) -> dict[str, int]:
+        fewshot = self.config.fewshot
+        queries = fewshot.train_queries or fewshot.queries
+        return {"way": fewshot.train_way, "shot": fewshot.shot, "queries": queries}
+
+    @property
+    def images_per_step(self) -> int:
+        way, shot, queries = self.training_episode.values()
+        return way * (shot + queries)
+
+    def check(self) -> None:
+        if self.config.model.head not in ("poincare", "linear"):
+            raise UserError("a few-shot model.head is poincare, or linear for Euclidean prototypes")
+        if self.config.augment.cutmix:
+            raise UserError("augment.cutmix mixes labels, which a few-shot episode cannot use")
+        if self.config.augment.alternate_flips:
+            raise UserError("augment.alternate_flips needs epochs, which few-shot training lacks")
+
+    def check_data(self, dataset: data.Dataset) -> None:
+        for split in filter(None, (dataset.validation, dataset.test)):
+            data.draw_episodes(split, **_test_episode(self.config) | {"episodes": 1}, seed=0)
+
+    def load_data(self, source: data.Source | None, **options: Any) -> data.Dataset:
+        return data.load_fewshot_dataset(self.config.data.name, source, **options)
+
+    def load_test_set(self, run: Run, source: data.Source) -> tuple[data.Split, Any, bool]:
+        return *super().load_test_set(run, source)[:2], True  # its classes are set apart
+
+    def feed(self, split: data.Split) -> data.Feed:
+        return data.episode_feed(split, self.augmentation, **self.training_episode)
+
+    def loss(self, outputs: Outputs, batch: data.Batch, c: Curvature) -> tuple[Array, Metrics]:
+        way, shot, queries = self.training_episode.values()
+        episode = outputs.embeddings.reshape(way, shot + queries, -1)
+        logits = prototype_logits(episode, shot, c, self.config.fewshot.temperature)
+
+        def of_queries(rows: Array) -> Array:
+            return rows.reshape(way, shot + queries, -1)[:, shot:].reshape(way * queries, -1)
+
+        outputs = Outputs(logits.reshape(-1, way), *map(of_queries, outputs[1:]))
+        return self.classification_loss(outputs, jnp.repeat(jnp.eye(way), queries, axis=0), c)
+
+    def score(self, run: Run, split: data.Split, part: str) -> dict[str, float]:
+        scores = score_episodes(run, split, episodes=self.config.fewshot[f"{part}_episodes"])
+        return {key: scores[key] for key in ("accuracy", "interval")} | {
+            "count": scores["episodes"]
+        }
+
+
+def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[str, Any]:
+    """Mean accuracy and its 95% interval. `changes` are way, shot, queries or episodes."""
+    settings = _test_episode(run.config) | {k: v for k, v in changes.items() if v is not None}
+    indices = data.draw_episodes(split, **settings, seed=run.config.seed)
+    embeddings = run.on_inputs(split.images, "embed").embeddings
+    c = None if run.network.c is None else run.curvature
+    accuracy, interval = episode_accuracy(
+        Partial(_logits(settings["shot"]), c=c), embeddings, indices
+    )
+    return settings | {"accuracy": accuracy, "interval": interval}
+
+
+@functools.cache
+def _logits(shot: int) -> Callable:
+    """One function for each shot, so that all the validations of a run share one program."""
+    # The temperature does not change which prototype is nearest.
+    return functools.partial(prototype_logits, shot=shot, temperature=1.0)
+
+
+def _test_episode(config: Any) -> dict[str, int]:
+    fewshot = config.fewshot
+    shape = {"way": fewshot.way, "shot": fewshot.shot, "queries": fewshot.queries}
+    return shape | {"episodes": fewshot.test_episodes}

@@ -1,0 +1,97 @@
+"""Starting a new run from the weights and the preprocessing of another."""
+
+import dataclasses
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from absl import logging
+from ml_collections import ConfigDict
+
+from hyperjax import data, files
+from hyperjax.data.sources.examples import listed
+from hyperjax.errors import UserError
+from hyperjax.experiment import seen
+from hyperjax.experiment.record import Record, read_record
+from hyperjax.experiment.run import read_weights
+from hyperjax.hashing import Checksums
+from hyperjax.training import checkpoints
+
+Flat = dict[str, np.ndarray]
+
+
+class WarmStart(NamedTuple):
+    """The other run. Its weights are read as plain arrays, so none of its code is imported."""
+
+    record: Record
+    weights: Flat
+    seen: Checksums
+
+    @classmethod
+    def read(cls, path: str) -> "WarmStart":
+        workdir = files.absolute(path)
+        record = read_record(workdir)
+        _, weights = read_weights(workdir, None)
+        if (marks := seen.read(workdir, record)) is None:
+            logging.warning(
+                "It is unknown which images %s was trained on. Test only on others.", workdir
+            )
+        return cls(record, weights, np.empty(0, np.uint64) if marks is None else marks)
+
+    @property
+    def fingerprint(self) -> str:
+        return checkpoints.checksum(self.weights)
+
+    def earlier(self, config: ConfigDict) -> data.Earlier:
+        """Its preprocessing, at any other size or crop that the new config asks for."""
+        stored, size, crop = (
+            self.record.preprocessing,
+            config.data.image_size,
+            config.data.crop_fraction,
+        )
+        shape = (size, size, stored.shape[-1]) if size else stored.shape
+        crop = stored.crop_fraction if crop == 1 else crop
+        preprocessing = dataclasses.replace(stored, shape=shape, crop_fraction=crop)
+        return data.Earlier(preprocessing, seen=self.seen)
+
+    def take(self, record: Record, shapes: Flat) -> Flat:
+        """The weights that have the same name, shape and meaning in the run of `record`."""
+        taken = {
+            key: self.weights[key]
+            for key, leaf in shapes.items()
+            if key in self.weights and self.weights[key].shape == leaf.shape
+        }
+        if _in("backbone", shapes) and not _in("backbone", taken):
+            raise UserError(
+                f"none of the backbone's weights in {record.config.model.init_from} fit this "
+                f"run's. It has model.backbone={self.record.config.model.backbone}: start from "
+                "its config."
+            )
+        if record.initial_curvature != self.record.initial_curvature:  # it is a ratio to that
+            taken = {key: taken[key] for key in taken.keys() - _in("learned_curvature", taken)}
+        if _head(record) != _head(self.record) or _in("head", shapes) - taken.keys():
+            taken = {key: taken[key] for key in taken.keys() - _in("head", taken)}
+        return taken
+
+
+def describe(source: str, taken: Collection[str], everything: Collection[str]) -> str:
+    """Which parts come from the other run, and which start afresh."""
+    lines: dict[bool, list[str]] = {True: [], False: []}
+    for part in dict.fromkeys(key.split(".")[1] for key in everything):
+        keys = _in(part, everything)
+        if fresh := sorted(re.sub(r"^\w+\.", "", key) for key in keys - set(taken)):
+            lines[False].append(f"the {part}" if len(fresh) == len(keys) else listed(fresh))
+        if len(fresh) < len(keys):
+            lines[True].append(f"the rest of the {part}" if fresh else f"the {part}")
+    took, afresh = (", ".join(lines[is_taken]) or "nothing" for is_taken in (True, False))
+    return f"From {source}: {took}. Starting afresh: {afresh}."
+
+
+def _in(part: str, keys: Collection[str]) -> set[str]:
+    return {key for key in keys if key.split(".")[1] == part}
+
+
+def _head(record: Record) -> tuple:
+    """A head's numbers mean something else for other classes, or on another ball."""
+    return record.config.model.head, record.class_names, record.initial_curvature

@@ -1,0 +1,88 @@
+"""What all plots share: the style, the colours and the way to a file's bytes."""
+
+import functools
+import io
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, NamedTuple, ParamSpec
+
+import numpy as np
+
+from hyperjax.report.tables import printable
+
+P = ParamSpec("P")
+
+# matplotlib's types, without its import
+Figure = Any
+Axes = Any
+
+STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "0.92",
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4,
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "figure.dpi": 200,
+}
+MARKERS = "os^Dv<>PX*"  # so that lines differ in greyscale too
+
+
+class Plot(NamedTuple):
+    caption: str
+    png: bytes
+    pdf: bytes
+
+
+def plot(
+    width: float, height: float
+) -> Callable[[Callable[Concatenate[Figure, P], str]], Callable[P, Plot]]:
+    """Turn a function that draws on a figure and returns a caption into one that gives a `Plot`.
+
+    The size is in inches. Neither pyplot nor the user's matplotlib settings are touched.
+    """
+
+    def decorate(draw: Callable[Concatenate[Figure, P], str]) -> Callable[P, Plot]:
+        @functools.wraps(draw)
+        def render(*args: P.args, **kwargs: P.kwargs) -> Plot:
+            import matplotlib.figure
+            import matplotlib.style
+
+            png, pdf = io.BytesIO(), io.BytesIO()
+            with matplotlib.style.context(["default", STYLE]):
+                figure = matplotlib.figure.Figure((width, height), layout="constrained")
+                caption = draw(figure, *args, **kwargs)
+                figure.draw_without_rendering()
+                figure.set_layout_engine(None)  # laying out is the slow part, so do it once
+                box = figure.get_tightbbox().padded(0.06)
+                figure.savefig(png, format="png", bbox_inches=box)
+                figure.savefig(pdf, format="pdf", bbox_inches=box)
+            return Plot(caption, png.getvalue(), pdf.getvalue())
+
+        return render
+
+    return decorate
+
+
+def colours(count: int) -> np.ndarray:
+    """One RGB row for each of `count` things."""
+    from matplotlib import colormaps
+
+    if count > 20:
+        return colormaps["turbo"](np.linspace(0.05, 0.95, count))[:, :3]
+    return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))[:, :3]
+
+
+def literal(name: str) -> str:
+    """A user's name for something, safe from being read as a formula."""
+    return printable(name).replace("$", r"\$")
+
+
+def legend(figure: Figure, handles: Mapping[str, Any], where: str, **options: Any) -> None:
+    """A legend outside the axes, where it hides nothing."""
+    names = list(map(literal, handles))
+    figure.legend(list(handles.values()), names, loc=f"outside {where}", **options)

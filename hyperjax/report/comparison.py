@@ -1,0 +1,142 @@
+"""Runs side by side. Those that differ only in their seed form a group, and are averaged."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from hyperjax.evaluation.spread import mean_and_spread
+from hyperjax.report.canvas import Plot
+from hyperjax.report.curves import score_against
+from hyperjax.report.tables import Table, percent
+
+Keys = Mapping[str, Any]
+
+_VARIANT = "Variant"
+
+
+class Member(NamedTuple):
+    """One run. `scores` are its shares from 0 to 1 by name, and are empty until it has finished."""
+
+    name: str
+    variant: str | None
+    seed: int
+    keys: Keys
+    scores: dict[str, float]
+
+
+class Group(NamedTuple):
+    keys: Keys  # only those in which groups differ
+    variant: str  # empty unless groups differ in it
+    members: list[Member]  # one for each seed
+    repeats: list[Member]  # further runs of those seeds, which would shrink the spread
+
+    @property
+    def description(self) -> Keys:
+        return {_VARIANT: self.variant, **self.keys} if self.variant else self.keys
+
+    def scores(self, measure: str) -> list[float]:
+        return [member.scores[measure] for member in self.members if measure in member.scores]
+
+
+def group(runs: Sequence[Member]) -> list[Group]:
+    names = dict.fromkeys(name for run in runs for name in run.keys)
+    differing = [name for name in names if len({run.keys.get(name) for run in runs}) > 1]
+    # The head and the rest of the model come first: they say best what a group is.
+    differing.sort(key=lambda name: (name != "model.head", not name.startswith("model.")))
+    groups: dict[tuple, Group] = {}
+    for run in sorted(runs, key=lambda run: not run.scores):  # finished ones first
+        own = {name: run.keys.get(name) for name in differing}
+        found = groups.setdefault(tuple(own.values()), Group(own, "", [], []))
+        is_repeat = any(run.seed == other.seed for other in found.members)
+        (found.repeats if is_repeat else found.members).append(run)
+    variants = _distinct([each.members[0].variant for each in groups.values()])
+    return [g._replace(variant=v) for g, v in zip(groups.values(), variants, strict=True)]
+
+
+def _distinct(variants: Sequence[str | None]) -> list[str]:
+    """Each one without the words that all have: "small,linear" beside "small" is "linear"."""
+    words = [variant.split(",") if variant else [] for variant in variants]
+    common = set(words[0]).intersection(*words)
+    own = [", ".join(word for word in each if word not in common) for each in words]
+    return [name or "default" for name in own] if any(own) else own
+
+
+def names(groups: Sequence[Group]) -> list[str]:
+    """Short names for legends and rows."""
+    return _labels([each.description for each in groups])
+
+
+def _needed(settings: Sequence[Keys]) -> list[str]:
+    """The variant, and as few keys as tell the settings apart."""
+
+    def variety(keys: Sequence[str]) -> int:
+        return len({tuple(each[key] for key in keys) for each in settings})
+
+    needed = list(settings[0])
+    for key in needed[::-1]:
+        rest = [other for other in needed if other != key]
+        if key != _VARIANT and variety(rest) == variety(needed):
+            needed = rest
+    return needed
+
+
+def _labels(settings: Sequence[Keys]) -> list[str]:
+    def word(key: str, value: Any) -> str:
+        return value if key == _VARIANT else f"{key.removeprefix('model.')}={value}"
+
+    needed = _needed(settings)
+    return [", ".join(word(key, each[key]) for key in needed) or "all" for each in settings]
+
+
+def measures(groups: Sequence[Group]) -> dict[str, str]:
+    """The scores that any run has, with their headings. Validation comes before the test."""
+    found = dict.fromkeys(name for each in groups for run in each.members for name in run.scores)
+    ordered = sorted(found, key=lambda name: name.startswith("test_"))
+    return {name: name.replace("_", " ").capitalize() for name in ordered}
+
+
+def overview(groups: Sequence[Group]) -> Table:
+    has_variants, headings = bool(groups[0].variant), measures(groups)
+    keys = _needed([each.description for each in groups]) if has_variants else list(groups[0].keys)
+    rows = [
+        [
+            *(str(each.description[key]) for key in keys),
+            ", ".join(str(member.seed) for member in each.members),
+            *(
+                percent(**mean_and_spread(scores)) if scores else percent(None)
+                for scores in map(each.scores, headings)
+            ),
+        ]
+        for each in groups
+    ]
+    note = "± is the standard deviation over seeds."
+    if not has_variants:
+        note += " The runs agree on every key that is not shown."
+    if unfinished := sum(not member.scores for each in groups for member in each.members):
+        note += f" Unfinished runs, which count only in the other tables: {unfinished}."
+    if repeats := [member.name for each in groups for member in each.repeats]:
+        note += f" Not counted, because another run has the same seed: {', '.join(repeats)}."
+    columns = [*keys, "Seeds", *headings.values()]
+    return Table("Scores at the end of training (%)", columns, rows, note, len(keys) + 1)
+
+
+def differences(groups: Sequence[Group]) -> Iterator[Table]:
+    """What the variants stand for, if the overview has their names in place of their keys."""
+    if groups[0].variant:
+        rows = [[key, *(str(each.keys[key]) for each in groups)] for key in groups[0].keys]
+        note = "The runs agree on every key that is not shown."
+        yield Table("How the runs differ", ["Key", *names(groups)], rows, note, len(groups) + 1)
+
+
+def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Plot]]:
+    """Each score against each numeric key, with a line for each setting of the other keys."""
+    for key in groups[0].keys:
+        if not all(type(each.keys[key]) in (int, float, type(None)) for each in groups):
+            continue
+        labels = _labels([{k: v for k, v in g.description.items() if k != key} for g in groups])
+        for measure, title in measures(groups).items():
+            series: dict[str, dict] = {}
+            for label, each in zip(labels, groups, strict=True):
+                if scores := each.scores(measure):
+                    series.setdefault(label, {})[each.keys[key]] = scores
+            if any(len(points.keys() - {None}) > 1 for points in series.values()):
+                yield f"{measure}_by_{key}", score_against(key, title, series)
