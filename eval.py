@@ -1,8 +1,9 @@
-"""Evaluate a run, compare several, classify images, or measure δ of any features.
+"""Evaluate a run, compare several, classify images, export a model, or measure δ of any features.
 
 eval.py --workdir=DIR [--tasks=accuracy,attacks,ood,geometry] [--ood=NAME_OR_PATH,...]
 eval.py --workdir=DIR,DIR,... [--output=DIR]
-eval.py --workdir=DIR --predict=FILES_OR_FOLDER
+eval.py --workdir=DIR --predict=FILES_OR_FOLDER [--support=FOLDER]
+eval.py --workdir=DIR --export=DIR
 eval.py --features=FILE.npy
 eval.py --pretrained=timm/resnet18.a1_in1k --data=NAME_OR_PATH
 """

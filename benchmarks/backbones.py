@@ -61,7 +61,7 @@ def ours(config: ConfigDict, steps: int, images: np.ndarray) -> list[Callable[[]
     plan = prepare(config)
     network, variables = (
         network_of(plan.record),
-        jax.device_put(stepping.first_state(plan).variables),
+        jax.device_put(stepping.first_variables(plan)),
     )
 
     attacked = attacked_per_device(*images.shape[1:3])

@@ -39,7 +39,7 @@ def whole_command(*flags: str) -> dict[str, str]:
 def flops_per_step(config: ConfigDict) -> list[float]:
     """XLA's count for each stage. In bfloat16 even a CPU gets plain convolutions."""
     plan = prepare(override(config, {"model.dtype": "bfloat16"}))
-    stages = stepping.stages(plan)
+    _, stages = stepping.stages(plan)
     arguments = stepping.state_shapes(plan), plan.feed.resident, next(plan.feed.inputs(0))
     programs = (
         jax.vmap(step, None, axis_name=parallel.AXIS, axis_size=1) for step in stages.values()

@@ -1,5 +1,9 @@
-"""The ported ResNets' logits beside timm's: python benchmarks/timm_check.py FOLDER_OF_IMAGES"""
+"""Ported backbones beside timm's: python benchmarks/timm_check.py FOLDER_OF_IMAGES [CASE ...]
 
+For each, the largest difference in a feature, and the time to extract the features of a batch.
+"""
+
+import functools
 import sys
 
 import numpy as np
@@ -8,29 +12,68 @@ import timm
 import torch
 
 from hyperjax import data
+from hyperjax.cli.launch import use_huge_pages
+from hyperjax.experiment.delta import feature_extractor
 from hyperjax.experiment.inference import apply_to_pixels
-from hyperjax.experiment.pretrained import feature_extractor
-from hyperjax.models import pretrained
+
+CASES = {
+    "dinov2-140": ("vit_small_patch14_dinov2.lvd142m", 140),
+    "dinov2-224": ("vit_small_patch14_dinov2.lvd142m", 224),
+    "vit-tiny": ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 224),
+    "resnet18": ("resnet18.a1_in1k", 224),
+    "resnet50": ("resnet50.a1_in1k", 224),
+    "vgg16": ("vgg16.tv_in1k", 224),
+    # No constant was chosen with these.
+    "dinov2-98": ("vit_small_patch14_dinov2.lvd142m", 98),
+    "vit-tiny-384": ("vit_tiny_patch16_224.augreg_in21k_ft_in1k", 384),
+}
 
 
-def compare(name: str, folder: str) -> list[str]:
-    extract, preprocessing = feature_extractor(f"timm/{name}")
+def compare(name: str, size: int, folder: str) -> list[str]:
+    extract, own = feature_extractor(f"timm/{name}")
+    preprocessing = data.Preprocessing((size, size, 3), own.crop_fraction, own.mean, own.std)
     images = data.load_images(folder, preprocessing)[0][:]
-    tensors = pretrained.read_tensors(f"timm/{name}")
-    ours = apply_to_pixels(extract, images) @ tensors["fc.weight"].T + tensors["fc.bias"]
 
-    model = timm.create_model(name, pretrained=True).eval()
+    resized = {"img_size": size} if name.startswith("vit") else {}
+    model = timm.create_model(name, pretrained=True, num_classes=0, **resized).eval()
+    model = model.to(memory_format=torch.channels_last)
     statistics = timm.data.resolve_model_data_config(model)
-    inputs = np.float32((images / 255 - statistics["mean"]) / statistics["std"])
-    with torch.no_grad():
-        theirs = model(torch.tensor(inputs).permute(0, 3, 1, 2)).numpy()
-    error = np.abs(ours - theirs).max()
-    return [name, str(len(images)), f"{error:.1e}", timing.verdict(error < 1e-3)]
+    mean, std = (torch.tensor(statistics[key]) for key in ("mean", "std"))
+
+    @torch.inference_mode()
+    def theirs(batch_size: int) -> np.ndarray:
+        batches = torch.tensor(images).split(batch_size)
+        return np.vstack([model(((x / 255 - mean) / std).permute(0, 3, 1, 2)) for x in batches])
+
+    error = np.abs(apply_to_pixels(extract, images) - theirs(8)).max()
+    works = {f"timm {n}": timing.Work(functools.partial(theirs, n)) for n in (8, len(images))}
+    seconds = timing.best_seconds(
+        {"ours": timing.Work(lambda: apply_to_pixels(extract, images)), **works}
+    )
+    mine, other = seconds.pop("ours"), min(seconds.values())
+    speeds = [timing.figure(len(images) / each) for each in (mine, other)]
+    return [
+        name,
+        str(size),
+        f"{error:.1e}",
+        timing.verdict(error < 1e-3),
+        *speeds,
+        f"{other / mine:.2f}×",
+    ]
 
 
 if __name__ == "__main__":
+    use_huge_pages()
     timing.print_setting("torch", "timm")
     timing.print_table(
-        ["weights", "images", "largest difference in a logit", "target: 1e-3"],
-        [compare(name, sys.argv[1]) for name in ("resnet18.a1_in1k", "resnet50.a1_in1k")],
+        [
+            "weights",
+            "side",
+            "largest difference",
+            "target: 1e-3",
+            "images/s",
+            "timm's",
+            "faster by",
+        ],
+        (compare(*CASES[case], sys.argv[1]) for case in sys.argv[2:] or CASES),
     )

@@ -14,11 +14,12 @@ _STEPS = 10_000_000
 def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Work:
     """Each run takes `steps` steps at one size of image, and copies the state to the host."""
     plan = prepare(override(config, {"train.steps": _STEPS}))
+    feed, stages = stepping.stages(plan)
     pauses = run_steps(
-        {0: list(stepping.stages(plan).values())[stage]},
-        stepping.first_state(plan),
-        plan.feed.resident,
-        plan.feed.inputs(0),
+        {0: list(stages.values())[stage]},
+        stepping.first_state(plan, stepping.first_variables(plan)),
+        feed.resident,
+        feed.inputs(0),
         pauses=range(steps, _STEPS, steps),
         steps_per_dispatch=stepping.steps_per_dispatch(config),
         on_metrics=lambda step, metrics: None,

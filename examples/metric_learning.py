@@ -88,6 +88,8 @@ def get_config() -> ConfigDict:
     config = finetune.get_config()
     config.task = "examples.metric_learning:MetricLearning"
     config.data.name = "cub"
+    config.model.pretrained = "timm/vit_small_patch14_dinov2.lvd142m"
+    config.model.feature_norm = None
     config.model.feature_dim = 128
     config.model.curvature = 0.1
     config.model.clip_radius = 2.3

@@ -34,11 +34,11 @@ def default_config() -> ConfigDict:
 
     data = config.data = ConfigDict()
     data.name = "digits"  # a TFDS data set, or scikit-learn's digits
-    data.path = placeholder(str)  # read this folder instead: .npz files or class folders
+    data.path = placeholder(str)  # read this folder instead: .npz files, or class folders
     data.tfds_dir = placeholder(str)  # None: TFDS's own, ~/tensorflow_datasets
     data.validation_fraction = 0.0  # share of the training images held out for tuning
     data.image_size = placeholder(int)  # None: the images' own if all share one up to 256, or 64
-    data.crop_fraction = 1.0  # share of the shorter side that evaluation sees
+    data.crop_fraction = 1.0  # share of the shorter side that is kept; None: the pretrained model's
     data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
 
     augment = config.augment = ConfigDict()
@@ -52,18 +52,20 @@ def default_config() -> ConfigDict:
     augment.cutmix = 0.0  # share of images that get a patch of another, and that much of its label
 
     model = config.model = ConfigDict()
-    # lenet, conv4, speednet, resnet18, resnet34, resnet50 or wrn-DEPTH-WIDTH
+    # lenet, conv4, speednet, resnet18, resnet34, resnet50, wrn-DEPTH-WIDTH, vgg16, vit or flatten
     model.backbone = "resnet18"
     model.backbone_args = {}
     model.stem = "small"  # ResNets: "small" keeps the resolution, "imagenet" quarters it
     model.width = 64  # ResNets, Conv4 and SpeedNet: channels of the first layer
     model.dropout = 0.0  # WideResNets: inside each block
-    model.pretrained = placeholder(str)  # ResNets: a timm safetensors file or Hugging Face name
+    model.pretrained = placeholder(str)  # a timm model, by name or path; it sets the backbone
     model.init_from = placeholder(object)  # a work directory whose weights this run starts from
-    model.freeze_backbone = False
+    model.freeze_backbone = False  # its features are then cached, if only flips augment the images
     model.dtype = placeholder(str)  # the backbone's in training; None: bfloat16, float32 on a CPU
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
     model.feature_scale = 1.0  # a constant factor on the features, before clipping
+    # Choose that factor before training, so that the features have this mean norm.
+    model.feature_norm = placeholder(float)
     model.head = "poincare"  # or linear, lorentz, busemann
     model.head_args = {}
     model.curvature = 1.0  # c, for a curvature of -c

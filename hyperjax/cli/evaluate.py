@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from absl import flags
 from etils import epath
 
@@ -18,7 +19,8 @@ from hyperjax.experiment.comparison import DEFAULT_OUTPUT, compare
 from hyperjax.experiment.delta import delta_of_file, delta_of_pretrained
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.geometry import Geometry
-from hyperjax.experiment.prediction import predict
+from hyperjax.experiment.exporting import export
+from hyperjax.experiment.prediction import KNOWN_SHARE, predict
 from hyperjax.experiment.result_files import prepare_folder
 from hyperjax.experiment.settings import Settings, options_of, shipped_evaluators
 from hyperjax.report.tables import Table, percent, printable
@@ -27,6 +29,7 @@ FLAGS = flags.FLAGS
 SHOWN_PREDICTIONS = 20
 
 _OPTIONS = options_of(shipped_evaluators())
+_FOR_PREDICT = ("support", "known_share", "outlier_score")
 _LISTS = {
     "workdir": "The run. Several are compared.",
     "tasks": f"Of {', '.join(kind.name for kind in shipped_evaluators())}, or your own as "
@@ -36,6 +39,9 @@ _LISTS = {
 _TEXTS = {
     "output": "Where to write. By default WORKDIR/eval, or runs/comparison.",
     "data": "The run's data if it has moved, another test set, or the images for --pretrained.",
+    "support": "With --predict: class folders with a few images of each class to tell apart.",
+    "outlier_score": "With --predict: combined (the default), nearest, softmax or energy.",
+    "export": "A folder in which to write the model, for use without hyperjax.",
     "features": "A .npy file of features, one row an image, to measure δ of.",
     "pretrained": "A timm model, by name or file, to measure δ of.",
 }
@@ -53,6 +59,9 @@ def run() -> None:
             default = None if field.default is None else str(field.default)
             flags.DEFINE_string(name, default, field.metadata.get("help", ""))
     flags.DEFINE_integer("seed", 0, "Of the attacks and of every sample.", lower_bound=0)
+    flags.DEFINE_float(
+        "known_share", KNOWN_SHARE, "With --predict: the share of known images not called unknown."
+    )
     flags.DEFINE_bool("trust_code", False, "Let the run import the code that it names.")
     options, argv = split_settings(sys.argv, "--option.")
     run_command(functools.partial(main, options), argv)
@@ -67,7 +76,11 @@ def main(options: dict[str, str], argv: list[str]) -> None:
     if not workdirs:
         _measure_delta()
     elif FLAGS.predict:
-        _predict(workdirs)
+        _predict(_only(workdirs, "predict", *_FOR_PREDICT, "output"))
+    elif FLAGS.export:
+        _show([], *export(_only(workdirs, "export"), FLAGS.export, trust_code=FLAGS.trust_code))
+    elif stray := [name for name in _FOR_PREDICT if FLAGS[name].present]:
+        raise UserError(f"--{stray[0]} goes with --predict.")
     elif len(workdirs) > 1:
         folder = files.absolute(FLAGS.output or DEFAULT_OUTPUT)
         _show(compare(workdirs, FLAGS.output, _settings(options)), folder / "report.html")
@@ -80,7 +93,9 @@ def main(options: dict[str, str], argv: list[str]) -> None:
 def _measure_delta() -> None:
     if FLAGS.pretrained and not FLAGS.data:
         raise UserError("--pretrained needs images: give a TFDS name or a path as --data.")
-    _refuse_other_flags("δ", "features", "pretrained", "seed", *["data"] * bool(FLAGS.pretrained))
+    _refuse_other_flags(
+        "δ", "features", "pretrained", "seed", "output", *["data"] * bool(FLAGS.pretrained)
+    )
     folder = FLAGS.output and prepare_folder(FLAGS.output)
     if FLAGS.features:
         values = delta_of_file(FLAGS.features, seed=FLAGS.seed)
@@ -91,19 +106,27 @@ def _measure_delta() -> None:
     _show([Geometry().sheet(values).table()], folder and folder / "delta.json")
 
 
-def _predict(workdirs: Sequence[str]) -> None:
+def _only(workdirs: Sequence[str], mode: str, *allowed: str) -> str:
     if len(workdirs) > 1:
-        raise UserError("--predict takes one --workdir.")
-    _refuse_other_flags("--predict", "workdir", "predict", "trust_code")
-    folder = _output(workdirs[0])
-    arrays = predict(workdirs[0], _listed("predict"), folder, trust_code=FLAGS.trust_code)
+        raise UserError(f"--{mode} takes one --workdir.")
+    _refuse_other_flags(f"--{mode}", "workdir", "trust_code", mode, *allowed)
+    return workdirs[0]
+
+
+def _predict(workdir: str) -> None:
+    options: dict[str, Any] = {name: FLAGS[name].value for name in (*_FOR_PREDICT, "trust_code")}
+    folder = _output(workdir)
+    arrays = predict(workdir, _listed("predict"), folder, **options)
     tables = []
     if "classes" in arrays:
-        columns = arrays["files"], arrays["classes"], map(percent, arrays["probabilities"].max(-1))
-        rows = list(zip(*columns, strict=True))
+        columns = {"File": arrays["files"], "Class": arrays["classes"]}
+        if "unknown" in arrays:
+            columns["Unknown"] = np.where(arrays["unknown"], "yes", "no")
+        shares = map(percent, arrays["probabilities"].max(-1))
+        rows = list(zip(*columns.values(), shares, strict=True))
         note = f"and {len(rows) - SHOWN_PREDICTIONS:,} more" * (len(rows) > SHOWN_PREDICTIONS)
-        header = ["File", "Class", "Probability (%)"]
-        tables.append(Table("Predictions", header, rows[:SHOWN_PREDICTIONS], note, labels=2))
+        header = [*columns, "Probability (%)"]
+        tables.append(Table("Predictions", header, rows[:SHOWN_PREDICTIONS], note, len(columns)))
     _show(tables, folder / "predictions.csv", folder / "predictions.npz")
 
 
@@ -132,7 +155,7 @@ def _listed(name: str) -> list[str]:
 
 def _refuse_other_flags(mode: str, *allowed: str) -> None:
     for flag in FLAGS.get_flags_for_module(__name__):
-        if flag.present and flag.name not in (*allowed, "output"):
+        if flag.present and flag.name not in allowed:
             raise UserError(f"--{flag.name} has no effect on {mode}.")
 
 

@@ -1,6 +1,6 @@
 """Images from TFDS, folders and arrays, as batches and episodes for a training step."""
 
-from hyperjax.data.classification import load_dataset, load_test_set
+from hyperjax.data.classification import holds_features, load_dataset, load_support, load_test_set
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
 from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.feeds.batches import batch_feed
@@ -26,9 +26,11 @@ __all__ = [
     "batch_feed",
     "draw_episodes",
     "episode_feed",
+    "holds_features",
     "load_dataset",
     "load_fewshot_dataset",
     "load_images",
+    "load_support",
     "load_test_set",
     "preprocess",
 ]

@@ -17,7 +17,7 @@ from hyperjax.data.preprocessing import (
     reading_for,
     to_splits,
 )
-from hyperjax.data.sources import arrays, folders, memory, tables, tfds
+from hyperjax.data.sources import arrays, folders, memory, npz, tables, tfds
 from hyperjax.data.sources.examples import Parts, Reading, listed, report_left_out
 from hyperjax.data.sources.memory import Source
 from hyperjax.data.sources.paths import data_root, read_path
@@ -119,9 +119,26 @@ def load_test_set(
     part = next(part for part in ("test", "validation", "train") if part in parts)
     examples = parts.pop(part).with_classes(class_names, "test")
     report_left_out(memory.describe(path), list(parts), "parts that are not for testing")
-    framing = Framing(preprocessing.view, preprocessing.pixel_range)
+    framing = Framing.of(preprocessing)
     split = to_splits({"test": examples}, framing)["test"]
     return split, _superclasses(root, class_names), part != "train"
+
+
+def load_support(path: Source, preprocessing: Preprocessing) -> Split:
+    """A few labelled images of each of some new classes: all, or their training part."""
+    parts, _ = _read(path, Reading(preprocessing.pixel_range is not None))
+    examples = parts.pop("train", None) or parts.pop(next(iter(parts)))
+    report_left_out(memory.describe(path), list(parts), "parts that are not for training")
+    if len(examples.class_names) < 2:
+        raise UserError(f"{examples.origin} has one class, and a support set needs two or more.")
+    return to_splits({"support": examples}, Framing.of(preprocessing))["support"]
+
+
+def holds_features(source: Source | None) -> bool:
+    """Whether it has another network's features in place of images."""
+    if source is None or memory.is_arrays(source):
+        return source is not None and memory.holds_features(source)
+    return npz.holds_features(npz.npz_files(folders.existing(source)))
 
 
 def _read(source: Source, reading: Reading) -> tuple[Parts, Path | None]:

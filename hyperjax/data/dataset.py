@@ -25,6 +25,7 @@ class Preprocessing:
         std: Likewise, and never 0.
         pixel_range: The values that are black and white in images of more than 8 bits. None if
             the training data had no such images.
+        takes_features: The inputs are another network's features, as float32 of shape (1, 1, d).
     """
 
     shape: tuple[int, int, int]
@@ -32,6 +33,7 @@ class Preprocessing:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     pixel_range: PixelRange | None = None
+    takes_features: bool = False
 
     def __post_init__(self) -> None:
         # JSON gives lists back.
@@ -48,7 +50,8 @@ class Split:
     """Labelled images.
 
     Attributes:
-        images: uint8 (n, h, w, c), as evaluation sees them. Lazy if they are many.
+        images: uint8 (n, h, w, c), as evaluation sees them. Lazy if they are many. Features
+            are float32 (n, 1, 1, d).
         labels: int32 indices into `class_names`.
         class_names: In the order of the labels.
         originals: The images before they were scaled and cropped, if they were.
@@ -117,6 +120,8 @@ class Dataset:
         """What was read, for a person to check."""
         names, (height, width, channels) = self.train.class_names, self.preprocessing.shape
         inputs = f"Inputs are {height} × {width} {'colour' if channels == 3 else 'grey'} pixels"
+        if self.preprocessing.takes_features:
+            inputs = f"Inputs are {channels:,} features, so there is no backbone or augmentation"
         if pixel_range := self.preprocessing.pixel_range:
             inputs += ", from black at {:g} to white at {:g}".format(*pixel_range)
         lines = [f"{len(names):,} classes: {listed(names)}. {inputs}."]

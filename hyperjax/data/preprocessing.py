@@ -15,6 +15,7 @@ from hyperjax.data.images.loading import Images, LazyImages, view_all
 from hyperjax.data.images.pictures import Pictures, from_array
 from hyperjax.data.images.survey import Survey, survey
 from hyperjax.data.images.views import CentreCrop
+from hyperjax.data.sources.arrays import FeatureRows, as_features
 from hyperjax.data.sources.examples import Parts, Reading
 from hyperjax.data.splitting import is_among, marks_of
 from hyperjax.errors import UserError
@@ -51,6 +52,19 @@ class Framing(NamedTuple):
 
     view: CentreCrop
     pixel_range: PixelRange | None
+    takes_features: bool = False
+
+    @classmethod
+    def of(cls, preprocessing: Preprocessing) -> "Framing":
+        return cls(preprocessing.view, preprocessing.pixel_range, preprocessing.takes_features)
+
+    def check(self, pictures: Pictures, origin: str) -> None:
+        """Images and features cannot stand in for each other."""
+        if isinstance(pictures, FeatureRows) != self.takes_features:
+            wanted = "features" if self.takes_features else "images"
+            raise UserError(f"The run takes {wanted}, which {origin} does not hold.")
+        if isinstance(pictures, FeatureRows):
+            as_features(pictures.array, origin, self.view.shape[-1])
 
 
 def choose_framing(
@@ -65,6 +79,10 @@ def choose_framing(
     ranges.check("data.crop_fraction", crop_fraction)
     if channels not in (None, 1, 3):
         raise UserError(f"Images can have 1 or 3 channels, not {channels}.")
+    if isinstance(pictures, FeatureRows) and earlier is None:
+        return Framing(CentreCrop((1, 1, pictures.array.shape[-1])), None, takes_features=True)
+    if earlier is not None and earlier.preprocessing.takes_features:
+        return Framing.of(earlier.preprocessing)
     found = survey(pictures.sample(SAMPLE) if pictures.is_prepared else pictures)
     if earlier is not None:
         stored = earlier.preprocessing
@@ -82,9 +100,10 @@ def _input_size(found: Survey, wanted: int | None) -> tuple[int, int]:
 def to_splits(parts: Parts, framing: Framing, earlier: Earlier | None = None) -> dict[str, Split]:
     splits = {}
     for part, (stored, labels, class_names, origin, _) in parts.items():
+        framing.check(stored, origin)
         pictures = stored.in_eight_bits(framing.pixel_range)
         images = view_all(pictures, framing.view)
-        if part == "train" and earlier is None:
+        if part == "train" and earlier is None and not framing.takes_features:
             _check_contrast(images[:: math.ceil(len(images) / SAMPLE)])
         elif part != "train" and isinstance(images, LazyImages) and pictures.state:
             survey(pictures)  # or a damaged image would come to light only once training had ended
@@ -124,6 +143,9 @@ def _unseen(test: Split, seen: Checksums, trained: Checksums) -> Split:
 
 
 def _measure(images: Images, framing: Framing, seed: int) -> Preprocessing:
+    if framing.takes_features:
+        width = framing.view.shape[-1]
+        return Preprocessing((1, 1, width), 1.0, (0.0,) * width, (1.0,) * width, None, True)
     if isinstance(images, LazyImages):
         images = images[order.generator(seed, order.STATISTICS).permutation(len(images))[:SAMPLE]]
     shares = _histogram(images) / np.prod(images.shape[:3])

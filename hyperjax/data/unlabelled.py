@@ -13,7 +13,9 @@ from hyperjax.data.images.decoding import as_displayed, eight_bits
 from hyperjax.data.images.loading import Images, Prepared, decode_all, view_all
 from hyperjax.data.images.pictures import ArrayPictures, FilePictures, Pictures
 from hyperjax.data.images.views import View, Window
+from hyperjax.data.preprocessing import Framing
 from hyperjax.data.sources import arrays, folders, npz, tfds
+from hyperjax.data.sources.examples import listed
 from hyperjax.errors import UserError
 
 
@@ -39,6 +41,7 @@ def load_images(
     sources = [source] if isinstance(source, str | os.PathLike) else source
     pixel_range = preprocessing.pixel_range
     pictures, names = _read(list(map(os.fspath, sources)), tfds_dir, pixel_range is not None)
+    Framing.of(preprocessing).check(pictures, listed(sources))
     view = Window(preprocessing.shape) if crop else preprocessing.view
     return view_all(pictures.in_eight_bits(pixel_range), view), tuple(names)
 
@@ -58,6 +61,8 @@ def preprocess(
     >>> preprocess([Image.new("RGB", (64, 48)), np.zeros((20, 20), np.uint8)], grey).shape
     (2, 8, 8, 1)
     """
+    if preprocessing.takes_features:
+        return arrays.as_features(np.asarray(images), "The array", preprocessing.shape[-1])
     view: View = preprocessing.view
     pixel_range = preprocessing.pixel_range
     if isinstance(images, Image.Image):
@@ -87,8 +92,9 @@ def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[Picture
         return _numbered(tfds.read_unlabelled(first, tfds_dir), first)
     paths = [folders.existing(source) for source in sources]
     if len(paths) == 1 and (files := npz.npz_files(paths[0])):
+        kind = arrays.FeatureRows if npz.holds_features(files) else ArrayPictures
         images, file = npz.read_npz_images(files, deep)
-        return _numbered(ArrayPictures(images), str(file))
+        return _numbered(kind(images), str(file))
     names = []
     for path in paths:
         if path.is_dir():

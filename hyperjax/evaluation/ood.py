@@ -1,5 +1,6 @@
 """Out-of-distribution detection, by the protocol of Liu et al. (2020) that the paper follows."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,25 +12,62 @@ from hyperjax.evaluation.spread import mean_and_spread
 
 DRAWS = 10
 INLIERS_PER_OUTLIER = 5
+_BLOCK = 4096
 
 Scores = Mapping[str, Float[np.ndarray, " n"]]
 
 
 def ood_scores(
-    logits: Float[np.ndarray, "n classes"], features: Float[np.ndarray, "n d"] | None = None
+    logits: Float[np.ndarray, "n classes"] | None,
+    features: Float[np.ndarray, "n d"] | None = None,
+    training_features: Float[np.ndarray, "m d"] | None = None,
 ) -> Scores:
-    """Softmax, energy and feature-norm scores. Higher means more like the training data.
+    """Each score that its arguments allow. Higher means more like the training data.
 
-    The softmax score is the log-odds of the top class. It orders images as their top probability
-    does, but does not round to a tie when that is near 1. Pass `features` from before clipping:
-    after it, most norms tie.
+    - `softmax` is the log-odds of the top class. It orders images as their top probability does,
+      but does not round to a tie when that is near 1.
+    - `energy` is the log-sum-exp of the logits.
+    - `feature_norm` needs `features` from before clipping: after it, most norms tie.
+    - `nearest` is the cosine to the nearest of the `training_features`.
+    - `combined` is that cosine times the top probability.
     """
-    ordered = np.sort(np.asarray(logits, np.float64))
-    top, rest = ordered[:, -1], np.logaddexp.reduce(ordered[:, :-1], axis=-1)
-    scores = {"softmax": top - rest, "energy": np.logaddexp(top, rest)}
+    scores = {}
+    if logits is not None:
+        ordered = np.sort(np.asarray(logits, np.float64))
+        top, rest = ordered[:, -1], np.logaddexp.reduce(ordered[:, :-1], axis=-1)
+        scores = {"softmax": top - rest, "energy": np.logaddexp(top, rest)}
     if features is not None:
         scores["feature_norm"] = np.linalg.norm(np.asarray(features, np.float64), axis=-1)
+    if features is not None and training_features is not None:
+        known, blocks = directions(training_features).T, range(0, len(features), _BLOCK)
+        cosines = [(directions(features[i : i + _BLOCK]) @ known).max(-1) for i in blocks]
+        scores["nearest"] = np.concatenate(cosines).astype(np.float64)
+        if logits is not None:
+            scores["combined"] = scores["nearest"] * np.exp(top - scores["energy"])
     return scores
+
+
+def directions(features: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    features = np.asarray(features, np.float32)
+    return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-30)
+
+
+def threshold(held_out: Float[np.ndarray, " n"], share: float) -> float | None:
+    """The score that a new known image reaches with a chance of at least `share`.
+
+    A new image is as likely to take any of the n + 1 places among the n held-out ones. With too few
+    of them no threshold has that chance, and the result is None.
+
+    >>> threshold(np.arange(1.0, 40.0), 0.95), threshold(np.arange(18.0), 0.95)
+    (2.0, None)
+    """
+    below = math.floor(round((1 - share) * (len(held_out) + 1), 9))
+    return float(np.sort(held_out)[below - 1]) if below else None
+
+
+def fewest_for(share: float) -> int:
+    """How many held-out images `threshold` needs."""
+    return math.ceil(round(1 / (1 - share), 9)) - 1
 
 
 def detection_metrics(

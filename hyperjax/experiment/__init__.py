@@ -3,6 +3,7 @@
 from hyperjax.experiment.comparison import compare
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.evaluator import Evaluator, Result
+from hyperjax.experiment.exporting import export
 from hyperjax.experiment.prediction import predict
 from hyperjax.experiment.run import Run, load
 from hyperjax.experiment.settings import Settings
@@ -19,6 +20,7 @@ __all__ = [
     "Task",
     "compare",
     "evaluate",
+    "export",
     "load",
     "predict",
     "train_and_evaluate",

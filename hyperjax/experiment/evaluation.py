@@ -102,7 +102,9 @@ def _describe(context: Context) -> str:
 
 
 def _inputs(context: Context) -> Section:
-    test = context.test
+    test, table = context.test, Table("What was read", ["Test data"], [[_describe(context)]])
+    if context.run.preprocessing.takes_features:
+        return Section(table, {})
     rows = context.sample(len(test.labels), inputs.SHOWN_INPUTS)
     plot = inputs.inputs(test.images[rows], [test.class_names[k] for k in test.labels[rows]])
-    return Section(Table("What was read", ["Test data"], [[_describe(context)]]), {"inputs": plot})
+    return Section(table, {"inputs": plot})

@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 from hyperjax import data, parallel
 from hyperjax.errors import UserError
 from hyperjax.experiment import seen, stepping
+from hyperjax.experiment.frozen import Frozen
 from hyperjax.experiment.monitor import Monitor
 from hyperjax.experiment.network import network_of
 from hyperjax.experiment.prepare import Plan
@@ -27,15 +28,16 @@ _NOT_VALIDATED = np.float32(-1)
 def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None]:
     """Train to the last step. It returns the run to test, and the step that it resumed from."""
     train, total, validation = plan.record.config.train, plan.steps, plan.dataset.validation
-    if plan.record.config.model.curvature_mode == "estimated" and not plan.has_begun:
-        plan = stepping.with_estimated_curvature(plan)
     resumed_from, state, best_score, weights = _restore(plan)
     first = resumed_from or 0
-    run = Run(plan.workdir, plan.record, network_of(plan.record), weights, first)
+    network = network_of(plan.record)
+    frozen = Frozen.of(plan.record, network, weights)
+    run = Run(plan.workdir, plan.record, network, weights, first, frozen)
     parallel.on_leader(lambda: _open(plan, first))
     if first == total:
         return run, resumed_from
 
+    feed, stages = stepping.stages(plan, frozen)
     saves = _every(train.checkpoint_every, total)
     validations = _every(train.validate_every, total) if validation else set()
     with contextlib.ExitStack() as stack:
@@ -44,25 +46,26 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
             writer = checkpoints.Writer(plan.workdir / "checkpoints", first)
             stack.callback(writer.close)
         pauses = run_steps(
-            stepping.stages(plan),
+            stages,
             state,
-            plan.feed.resident,
-            stack.enter_context(contextlib.closing(plan.feed.inputs(first))),
+            feed.resident,
+            stack.enter_context(contextlib.closing(feed.inputs(first))),
             pauses=sorted(saves | validations | monitor.tracked_steps),
             steps_per_dispatch=stepping.steps_per_dispatch(run.config),
             on_metrics=monitor.log_step,
             received_signal=received_signal,
         )
         for step, state, signal in pauses:
-            current = dataclasses.replace(run, variables=state.weights, step=step)
+            latest = frozen.joined(state.weights) if frozen else state.weights
+            current = dataclasses.replace(run, variables=latest, step=step)
             monitor.track(current)
             if not train.keep_best or best_score == _NOT_VALIDATED:
-                weights = state.weights
+                weights = latest
             if validation and step in validations:
                 scores = score(plan.task, current, validation, "validation")
                 monitor.log_validation(step, scores)
                 if (main := np.float32(next(iter(scores.values())))) > best_score:
-                    best_score, weights = main, state.weights
+                    best_score, weights = main, latest
             if (step in saves or signal) and parallel.is_leader():
                 monitor.flush()  # first, so that no checkpoint is ahead of the logs
                 writer.save(step, _items(state, best_score, weights))
@@ -115,8 +118,8 @@ def _restore(plan: Plan) -> tuple[int | None, State, np.float32, Variables]:
     if len(set(steps := parallel.from_every_host(restored and restored[0]))) > 1:
         raise UserError(f"the hosts found different checkpoints in {directory}: steps {steps}")
     if restored is None:
-        state = stepping.first_state(plan)
-        return None, state, _NOT_VALIDATED, state.weights
+        variables = stepping.first_variables(plan)
+        return None, stepping.first_state(plan, variables), _NOT_VALIDATED, variables
     step, items = restored
     best_score = items["state"].pop("best_accuracy")
     return step, State(**items["state"]), best_score, items["weights"]

@@ -5,11 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.tree_util import Partial
 
 from hyperjax import parallel
 from hyperjax.models import Network
 from hyperjax.training.step import Variables
+
+_ROWS = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,8 +32,9 @@ def bound_method(network: Network, name: str, variables: Variables) -> Partial:
 
 
 def apply_to_pixels(function: Partial, images: Any, description: str | None = None) -> Any:
-    """Apply a function of float images in [0, 1] to uint8 ones."""
-    batch_size = images_per_device(*images.shape[1:3]) * jax.device_count()
+    """Apply a function of float images in [0, 1] to uint8 ones, or to rows of features."""
+    per_device = images_per_device(*images.shape[1:3]) if images.dtype == np.uint8 else _ROWS
+    batch_size = per_device * jax.device_count()
     compiled = parallel.compile_with(Partial(_on_pixels, function))
     return parallel.map_batches(compiled, images, batch_size, description)
 
@@ -42,4 +46,4 @@ def images_per_device(height: int, width: int) -> int:
 
 
 def _on_pixels(function: Callable, pixels: jax.Array) -> Any:
-    return function(pixels / 255)
+    return function(pixels / 255 if pixels.dtype == np.uint8 else pixels)

@@ -32,13 +32,12 @@ def network_of(record: Record, dtype: str = "float32") -> models.Network:
         mean=record.preprocessing.mean,
         std=record.preprocessing.std,
         projection_dim=None if "feature_dim" in model_keys(config) else model.feature_dim,
-        feature_scale=model.feature_scale,
+        feature_scale=model.feature_scale * record.norm_factor,
         c=c if hyperbolic else None,
         learn_curvature=hyperbolic and model.curvature_mode == "learned",
         clip_radius=clip_radius,
         sphere=model.sphere,
         riemannian_gradient=model.riemannian_gradient,
-        freeze_backbone=model.freeze_backbone,
     )
 
 

@@ -1,19 +1,27 @@
-"""A run's classes, probabilities and embeddings for the user's own images."""
+"""A run's classes, probabilities and embeddings for a user's images, and which are unknown."""
 
 import io
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from etils import epath
 
 from hyperjax import console, data, files, parallel
 from hyperjax.data.sources import folders
+from hyperjax.errors import UserError
+from hyperjax.evaluation import ood
 from hyperjax.evaluation.accuracy import probabilities
+from hyperjax.evaluation.prototypes import prototype_scores
+from hyperjax.experiment import reference
+from hyperjax.experiment.reference import Reference
 from hyperjax.experiment.result_files import prepare_folder
-from hyperjax.experiment.run import load
+from hyperjax.experiment.run import Run, load
 from hyperjax.report.tables import printable, to_csv
 
 RANKS = 5
+KNOWN_SHARE = 0.95
+OUTLIER_SCORE = "combined"
 
 
 def predict(
@@ -21,44 +29,102 @@ def predict(
     source: str | Sequence[str],
     output: epath.PathLike | None = None,
     *,
+    support: data.Source | None = None,
+    known_share: float = KNOWN_SHARE,
+    outlier_score: str | None = None,
     trust_code: bool = False,
 ) -> dict[str, np.ndarray]:
     """Write `predictions.npz` and `predictions.csv`, and return the arrays of the first.
 
-    They are `files`, `embeddings`, `classes`, `probabilities` and `class_names`, the last three
-    only if the run has logits. The CSV has each file's likeliest classes, or else its embedding.
+    Args:
+        workdir: The run.
+        source: Image files, folders of them, or an `.npz` file.
+        output: The folder to write to, by default the run's `eval/`.
+        support: A few labelled images of each of some classes, to use in place of the run's own.
+        known_share: The share of held-out known images that are not called unknown.
+        outlier_score: One of those of `hyperjax.evaluation.ood_scores`.
+        trust_code: As for `load`.
     """
+    if not 0 < known_share < 1:
+        raise UserError(f"known_share must be above 0 and below 1, not {known_share}.")
     run = parallel.together(lambda: load(workdir, trust_code=trust_code))
-    for note in run.notes:
-        console.say(note)
     images, names = parallel.together(lambda: _read(source, run.preprocessing))
+    examples = parallel.together(lambda: support and data.load_support(support, run.preprocessing))
     folder = prepare_folder(output or run.workdir / "eval")
-    outputs = run.on_inputs(images, "Predicting")
-    arrays = {"files": np.array(names), "embeddings": np.asarray(outputs.embeddings)}
-    if outputs.logits is None:
-        columns = {f"embedding_{i}": x for i, x in enumerate(arrays["embeddings"].T)}
+    logits, features, embeddings = run.uncached.on_inputs(images, "Predicting")
+    known_images: Reference | None
+    if examples:
+        _, known, points = run.on_inputs(examples.images, "Support")
+        logits = prototype_scores(embeddings, points, examples.labels, run.curvature)
+        classes, known_images = examples.class_names, Reference(ood.directions(known), {})
     else:
-        class_names, shares = np.array(run.class_names), probabilities(np.asarray(outputs.logits))
-        ranking = np.argsort(-outputs.logits, kind="stable")[:, :RANKS]
-        arrays |= {"classes": class_names[ranking[:, 0]], "class_names": class_names}
-        arrays["probabilities"] = shares.astype(np.float32)
-        columns = {}
-        for rank, label in enumerate(ranking.T, 1):
-            suffix = f"_{rank}" if rank > 1 else ""
-            columns[f"class{suffix}"] = class_names[label]
-            columns[f"probability{suffix}"] = arrays["probabilities"][np.arange(len(label)), label]
+        classes, known_images = run.class_names, reference.of(run)
+
+    arrays = {"files": np.array(names), "embeddings": embeddings}
+    if logits is not None:
+        shares, class_names = probabilities(logits).astype(np.float32), np.array(classes)
+        arrays |= {"classes": class_names[logits.argmax(-1)], "class_names": class_names}
+        arrays["probabilities"] = shares
+    unknown, verdict = _unknown(logits, features, known_images, outlier_score, known_share)
+    arrays |= unknown
+    if "threshold" not in unknown and examples:
+        verdict = "No image is marked unknown, since the new classes have no held-out images."
+    console.say("\n".join([*run.notes, verdict]))
     if parallel.is_leader():
-        archive = io.BytesIO()
-        np.savez(archive, allow_pickle=False, weights=run.checksum, step=run.step, **arrays)
-        files.write_bytes(folder / "predictions.npz", archive.getvalue())
-        rows = zip(map(printable, names), *columns.values(), strict=True)
-        files.write_text(folder / "predictions.csv", to_csv([["file", *columns], *rows]))
+        _write(folder, run, arrays, logits)
     return arrays
 
 
-def _read(
-    source: str | Sequence[str], preprocessing: data.Preprocessing
-) -> tuple[data.Images, tuple[str, ...]]:
-    for path in [source] if isinstance(source, str) else source:
-        folders.existing(path)  # or a mistyped folder would be taken for a TFDS name
+def _read(source: Any, preprocessing: data.Preprocessing) -> tuple[data.Images, tuple[str, ...]]:
+    for path in source if isinstance(source, list | tuple) else [source]:
+        folders.existing(str(path))  # or a mistyped folder would be taken for a TFDS name
     return data.load_images(source, preprocessing)
+
+
+def _unknown(
+    logits: np.ndarray | None,
+    features: np.ndarray,
+    known: Reference | None,
+    name: str | None,
+    share: float,
+) -> tuple[dict[str, np.ndarray], str]:
+    """The outlier scores, any verdicts that held-out images allow, and a sentence on those."""
+    scores = ood.ood_scores(logits, features, known.directions if known else None)
+    name = name or next(each for each in (OUTLIER_SCORE, "nearest", *scores) if each in scores)
+    if name not in scores:
+        raise UserError(f"The outlier scores of this run are {', '.join(scores)}; not {name!r}.")
+    arrays: dict[str, np.ndarray] = {"outlier_scores": -scores[name].astype(np.float32)}
+    held_out = known.held_out.get(name, np.empty(0)) if known else np.empty(0)
+    if (lowest := ood.threshold(held_out, share)) is None:
+        return arrays, (
+            f"No image is marked unknown: keeping {share * 100:g}% of known images takes "
+            f"{ood.fewest_for(share):,} held-out ones to set the threshold, and the run has "
+            f"{len(held_out):,}. Train it with a data.validation_fraction."
+        )
+    arrays |= {"unknown": scores[name] < lowest, "threshold": np.array(-lowest, np.float32)}
+    return arrays, (
+        f"{arrays['unknown'].sum():,} of {len(features):,} images are unknown. Their outlier score "
+        f"({name}) is above {-lowest:.3g}, a threshold that keeps {share * 100:g}% of "
+        f"{len(held_out):,} held-out known images."
+    )
+
+
+def _write(
+    folder: epath.Path, run: Run, arrays: dict[str, np.ndarray], logits: np.ndarray | None
+) -> None:
+    archive = io.BytesIO()
+    np.savez(archive, allow_pickle=False, weights=run.checksum, step=run.step, **arrays)
+    files.write_bytes(folder / "predictions.npz", archive.getvalue())
+
+    columns: dict[str, Any] = {"file": list(map(printable, arrays["files"].tolist()))}
+    if logits is None:
+        columns |= {f"embedding_{i}": x for i, x in enumerate(arrays["embeddings"].T)}
+    else:
+        for rank, label in enumerate(np.argsort(-logits, kind="stable").T[:RANKS], 1):
+            suffix = f"_{rank}" if rank > 1 else ""
+            columns[f"class{suffix}"] = arrays["class_names"][label]
+            columns[f"probability{suffix}"] = arrays["probabilities"][np.arange(len(label)), label]
+    columns["outlier_score"] = arrays["outlier_scores"]
+    columns["unknown"] = arrays.get("unknown", [""] * len(arrays["files"]))
+    rows = zip(*columns.values(), strict=True)
+    files.write_text(folder / "predictions.csv", to_csv([list(columns), *rows]))

@@ -10,22 +10,22 @@ from etils import epath
 from ml_collections import ConfigDict
 
 from hyperjax import data, files, pytrees
-from hyperjax.config import experiment_keys, override
+from hyperjax.config import experiment_keys
 from hyperjax.data.feeds.feed import scaled_shape
-from hyperjax.data.sources import memory
 from hyperjax.data.splitting import is_among, marks_of
 from hyperjax.errors import UserError
 from hyperjax.experiment import parts, warm_start
 from hyperjax.experiment.checks import check_config, check_size
 from hyperjax.experiment.network import network_of, variable_shapes
-from hyperjax.experiment.record import IN_MEMORY, Record, read_record
+from hyperjax.experiment.record import Record, read_record
+from hyperjax.experiment.resolve import resolve
 from hyperjax.experiment.tasks.task import Task
 from hyperjax.experiment.warm_start import WarmStart
 from hyperjax.experiment.workdir import check_same_experiment, default_path
 from hyperjax.hashing import Checksums, digest
-from hyperjax.models import pretrained
 from hyperjax.training.step import Variables
 
+_SETTLED = ("initial_curvature", "norm_factor", "first_format")  # at a run's first start
 _SAMPLED_PIXELS = 2**21  # for a backbone that computes some of its variables from the data
 
 
@@ -55,6 +55,11 @@ class Plan:
     def steps(self) -> int:
         return self.task.total_steps(len(self.dataset.train.labels))
 
+    @property
+    def has_trained_on_validation(self) -> bool:
+        """Whether the weights of a warm start may have."""
+        return self.inherited is not None and self.dataset.overlap.get("validation", 0) > 0
+
 
 def prepare(
     config: ConfigDict,
@@ -62,27 +67,19 @@ def prepare(
     stem: str = "runs/run",
     arrays: data.Source | None = None,
 ) -> Plan:
-    if not (arrays is None or memory.is_arrays(arrays)):
-        raise UserError("data must be a pair, (images, labels), or a dictionary of such pairs")
-    in_memory = {} if arrays is None else {"data.name": IN_MEMORY, "data.path": None}
-    config = override(config, in_memory)  # a copy, which the caller cannot change
+    config, model = resolve(config, arrays)
     task = check_config(config)
-    if config.data.name == IN_MEMORY and arrays is None and not config.data.path:
-        raise UserError("this config is of a run on arrays in memory: pass them as data=")
     warm = WarmStart.read(config.model.init_from) if config.model.init_from else None
     fingerprints = parts.hashes(parts.own_code(config))
-    given: dict[str, np.ndarray] = {}
-    if warm:
-        fingerprints["model.init_from"] = warm.fingerprint
-    if config.model.pretrained:
-        given, fingerprints["model.pretrained"] = _pretrained(config.model)
+    fingerprints |= {"model.init_from": warm.fingerprint} if warm else {}
+    fingerprints |= {"model.pretrained": model.fingerprint} if model else {}
+    given = _of_backbone(model.variables) if model else {}
 
     def read(earlier: data.Earlier | None) -> tuple[data.Dataset, Record]:
         dataset = task.dataset(arrays, earlier)
         preprocessing = dataset.preprocessing
-        if config.model.pretrained and earlier is None:
-            statistics: dict = {"mean": pretrained.MEAN, "std": pretrained.STD}
-            preprocessing = dataclasses.replace(preprocessing, **statistics)
+        if model and earlier is None:
+            preprocessing = dataclasses.replace(preprocessing, mean=model.mean, std=model.std)
         names, c = dataset.train.class_names, config.model.curvature
         hashes = {"data": dataset.fingerprint} | fingerprints
         held_out = digest(dataset.validation.marks[-1]) if dataset.validation else None
@@ -100,8 +97,7 @@ def prepare(
         dataset, record = (
             fresh if fresh and is_alike else read(stored.earlier._replace(seen=inherited))
         )
-        began = {name: getattr(stored, name) for name in ("initial_curvature", "first_format")}
-        record = dataclasses.replace(record, **began)
+        record = dataclasses.replace(record, **{name: getattr(stored, name) for name in _SETTLED})
     else:
         dataset, record = fresh or read(first)
     check_same_experiment(path, record)
@@ -122,14 +118,6 @@ def prepare(
     return Plan(
         path, record, task, dataset, feed, shapes, given, inherited, bool(stored), description
     )
-
-
-def _pretrained(model: ConfigDict) -> tuple[dict[str, np.ndarray], str]:
-    resnet, variables, fingerprint = pretrained.load(model.pretrained)
-    needed = {"backbone": f"resnet{resnet.depth}", "stem": resnet.stem, "width": resnet.width}
-    if flags := [f"--config.model.{k}={v}" for k, v in needed.items() if model[k] != v]:
-        raise UserError(f"the weights in {model.pretrained} need {' '.join(flags)}")
-    return _of_backbone(variables), fingerprint
 
 
 def _of_backbone(variables: Variables) -> dict[str, Any]:

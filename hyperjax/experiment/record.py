@@ -32,6 +32,7 @@ class Record:
     contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
     first_label: int | None = None  # the number that the first line of `classes.txt` named
     validation: str | None = None  # a hash of the validation images
+    norm_factor: float = 1.0  # which brings the first features to `model.feature_norm`
     first_format: int = FORMAT_VERSION  # the one that the run began in
 
     @property
@@ -86,7 +87,7 @@ def _record(
     record = Record(config, tuple(class_names), Preprocessing(**preprocessing), **facts)
     inputs = record.preprocessing
     (height, width, channels), mean, std = inputs.shape, inputs.mean, inputs.std
-    positive = [height, width, channels, inputs.crop_fraction, *std]
+    positive = [height, width, channels, inputs.crop_fraction, *std, record.norm_factor]
     if not (
         all(isinstance(text, str) for text in [*class_names, record.fingerprints["data"]])
         and all(type(number) is int for number in inputs.shape)

@@ -15,6 +15,7 @@ from ml_collections import ConfigDict
 from hyperjax import data, files
 from hyperjax.errors import UserError
 from hyperjax.experiment import parts, seen
+from hyperjax.experiment.frozen import Frozen, split_off
 from hyperjax.experiment.inference import apply_to_pixels, bound_method
 from hyperjax.experiment.network import network_of, variable_shapes
 from hyperjax.experiment.record import Record, read_record, read_results
@@ -37,12 +38,13 @@ class Run:
     network: Network
     variables: Variables
     step: int
+    frozen: Frozen | None = None
 
     def __call__(self, images: Any, description: str | None = None) -> Outputs:
         """`images` are uint8 arrays or PIL images, of any size, to prepare as in training."""
         if not isinstance(images, data.LazyImages):  # which `load_images` has prepared
             images = data.preprocess(images, self.preprocessing)
-        return self.on_inputs(images, description)
+        return self.uncached.on_inputs(images, description)
 
     def on_inputs(
         self,
@@ -52,9 +54,19 @@ class Run:
     ) -> Any:
         """For uint8 images that are scaled and cropped already, as `hyperjax.data` gives them.
 
-        It returns the `Outputs` in NumPy, or whatever `keep` makes of them on the device.
+        It returns the `Outputs` in NumPy, or whatever `keep` makes of them on the device. The
+        features of a frozen backbone come from the cache on disk, and new ones go there.
         """
-        return apply_to_pixels(Partial(_then, Partial(keep), self.forward), inputs, description)
+        forward = self.forward
+        if self.frozen:
+            inputs = self.frozen.features(inputs, description)
+            forward = bound_method(self.network, "__call__", split_off(self.variables)[1])
+        return apply_to_pixels(Partial(_then, Partial(keep), forward), inputs, description)
+
+    @property
+    def uncached(self) -> "Run":
+        """The same run, for images that come only once."""
+        return dataclasses.replace(self, frozen=None)
 
     @functools.cached_property
     def checksum(self) -> str:
@@ -129,7 +141,7 @@ def load(workdir: epath.PathLike, *, trust_code: bool = False) -> Run:
     network = network_of(record)
     template = variable_shapes(network, record.preprocessing.shape)
     step, variables = read_weights(workdir, template)
-    run = Run(workdir, record, network, variables, step)
+    run = Run(workdir, record, network, variables, step, Frozen.of(record, network, variables))
     if changed := _changed(run, but="task"):
         then, now = (read_results(workdir) or {}).get("probe", []), run.probe()
         if len(then) != len(now) or not np.allclose(then, now, rtol=1e-3, atol=1e-4):

@@ -1,39 +1,38 @@
 """The training step of a planned run, and the state that it starts from."""
 
-import dataclasses
 import functools
 
 import jax
-import numpy as np
 import optax
 from ml_collections import ConfigDict
 
-from hyperjax import parallel, pytrees
-from hyperjax.errors import UserError
-from hyperjax.experiment.inference import apply_to_pixels, bound_method
-from hyperjax.experiment.network import initial_variables, network_of, variable_shapes
+from hyperjax import data, parallel, pytrees
+from hyperjax.experiment.frozen import Frozen, split_off
+from hyperjax.experiment.network import initial_variables, network_of
 from hyperjax.experiment.objective import objective
 from hyperjax.experiment.optimizer import learning_rate, optimizer
 from hyperjax.experiment.prepare import Plan
-from hyperjax.manifolds import hyperbolicity
 from hyperjax.training.step import State, Step, Variables, initial_state, make_step
 
-_IMAGES_FOR_DELTA = 5000
 
-
-def stages(plan: Plan) -> dict[int, Step]:
-    """The training step for each size of image, by the step at which that size begins."""
-    config = plan.record.config
+def stages(plan: Plan, frozen: Frozen | None = None) -> tuple[data.Feed, dict[int, Step]]:
+    """The feed, and the training step for each size of image by the step at which it begins."""
+    config, feed, augmentation = plan.record.config, plan.feed, plan.task.augmentation
     dtype = config.model.dtype or ("bfloat16" if parallel.on_accelerator() else "float32")
+    network, scales = network_of(plan.record, dtype), image_scales(config, plan.steps)
+    feeds = {first: feed.scaled(scale) for first, scale in scales.items()}
+    if frozen and augmentation.only_flips and len(feeds) == 1:
+        feeds = {0: plan.task.feed(frozen.as_features(plan.dataset.train, augmentation.flip))}
+    elif frozen:
+        feeds = {first: frozen.within(feed, network) for first, feed in feeds.items()}
     step = functools.partial(
         make_step,
-        loss=objective(plan.task, network_of(plan.record, dtype)),
+        loss=objective(plan.task, network),
         optimizer=_optimizer(plan),
         average_decay=config.train.average_decay,
         watched=lambda gradients: gradients.get("backbone", gradients),
     )
-    scales = image_scales(config, plan.steps)
-    return {first: step(plan.feed.scaled(scale).batch) for first, scale in scales.items()}
+    return feeds[0], {first: step(feed.batch) for first, feed in feeds.items()}
 
 
 def image_scales(config: ConfigDict, steps: int) -> dict[int, float]:
@@ -48,43 +47,35 @@ def steps_per_dispatch(config: ConfigDict) -> int:
     return min(wanted, train.checkpoint_every, train.validate_every)  # or most would be discarded
 
 
-def first_state(plan: Plan) -> State:
-    create = jax.jit(functools.partial(_create, plan))
-    return jax.device_get(create(plan.record.config.seed, plan.given))
+def first_variables(plan: Plan) -> Variables:
+    @jax.jit
+    def draw(seed: int) -> dict[str, jax.Array]:
+        key, shape = jax.random.split(jax.random.key(seed))[0], plan.record.preprocessing.shape
+        flat = pytrees.flatten(initial_variables(network_of(plan.record), shape, key))
+        return {name: leaf for name, leaf in flat.items() if name not in plan.given}
+
+    is_whole = pytrees.flatten(plan.shapes).keys() <= plan.given.keys()
+    random = {} if is_whole else jax.device_get(draw(plan.record.config.seed))
+    return pytrees.unflatten(random | plan.given, plan.shapes)
+
+
+def first_state(plan: Plan, variables: Variables) -> State:
+    """A frozen backbone is no part of it."""
+    create = jax.jit(functools.partial(_state, plan))
+    return jax.device_get(create(plan.record.config.seed, variables))
 
 
 def state_shapes(plan: Plan) -> State:
     """The same as shapes, which takes no time."""
-    return jax.eval_shape(lambda shapes: _state(plan, jax.random.key(0), shapes), plan.shapes)
+    return jax.eval_shape(functools.partial(_state, plan), 0, plan.shapes)
 
 
-def _create(plan: Plan, seed: int, given: dict[str, np.ndarray]) -> State:
-    weights_key, steps_key = jax.random.split(jax.random.key(seed))
-    record = plan.record
-    random = initial_variables(network_of(record), record.preprocessing.shape, weights_key)
-    return _state(plan, steps_key, pytrees.unflatten(pytrees.flatten(random) | given, random))
-
-
-def _state(plan: Plan, key: jax.Array, variables: Variables) -> State:
-    averaged = plan.record.config.train.average_decay > 0
-    return initial_state(key, variables, _optimizer(plan), averaged)
+def _state(plan: Plan, seed: int, variables: Variables) -> State:
+    config, key = plan.record.config, jax.random.split(jax.random.key(seed))[1]
+    trained = split_off(variables)[1] if config.model.freeze_backbone else variables
+    return initial_state(key, trained, _optimizer(plan), config.train.average_decay > 0)
 
 
 def _optimizer(plan: Plan) -> optax.GradientTransformation:
     config = plan.record.config
     return optimizer(config, learning_rate(config, plan.steps), len(plan.record.class_names))
-
-
-def with_estimated_curvature(plan: Plan) -> Plan:
-    """Take c from the relative δ of the features that training starts with."""
-    seed, split = plan.record.config.seed, plan.dataset.train
-    extract = bound_method(network_of(plan.record), "features", first_state(plan).variables)
-    sample = np.random.default_rng(seed).permutation(len(split.labels))[:_IMAGES_FOR_DELTA]
-    features = apply_to_pixels(extract, split.images[sample], "δ of the features")
-    delta = hyperbolicity.estimate_relative_delta(features, seed=seed, draws=3).mean
-    if not delta > 0:
-        raise UserError(f"the features' relative δ is {delta}, which suggests no curvature")
-    c = float(hyperbolicity.curvature_from_relative_delta(delta))
-    record = dataclasses.replace(plan.record, initial_curvature=c)
-    shapes = variable_shapes(network_of(record), record.preprocessing.shape)  # points know their c
-    return dataclasses.replace(plan, record=record, shapes=shapes)

@@ -7,6 +7,8 @@ from ml_collections import ConfigDict
 
 from hyperjax import console, files, parallel
 from hyperjax.data import Source
+from hyperjax.experiment import reference
+from hyperjax.experiment.estimates import with_estimates
 from hyperjax.experiment.fit import fit, score
 from hyperjax.experiment.prepare import Plan, prepare
 from hyperjax.experiment.record import read_results
@@ -36,15 +38,21 @@ def train_and_evaluate(
         if skip_finished and (results := read_results(plan.workdir)):
             return plan.workdir, results
         console.say(plan.description)
-        run, resumed_from = fit(plan, received_signal)
+        run, resumed_from = fit(with_estimates(plan), received_signal)
         results = final_scores(run, plan) | {"steps": run.step, "resumed_from": resumed_from}
         results["weights"] = run.checksum
         if code_to_load(run.record):
             results["probe"] = run.probe()
-        parallel.on_leader(lambda: files.write_json(plan.workdir / "results.json", results))
+        known = reference.measure(run, plan.dataset, plan.has_trained_on_validation)
+        parallel.on_leader(lambda: _finish(run, known, results))
         if signal := max(parallel.from_every_host(received_signal())):  # a sweep must not go on
             raise signals.Stopped(run.step, signal)
     return plan.workdir, results
+
+
+def _finish(run: Run, known: reference.Reference, results: dict[str, Any]) -> None:
+    reference.write(run, known)
+    files.write_json(run.workdir / "results.json", results)  # last, since it marks the end
 
 
 def final_scores(run: Run, plan: Plan) -> dict[str, Any]:

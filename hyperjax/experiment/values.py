@@ -28,7 +28,7 @@ _ACCEPTED: dict[type, Any] = {
     bool: bool | int,
     tuple: tuple,
 }
-_MAY_BE_NONE = ("model.clip_radius",)  # besides those that are None by default
+_MAY_BE_NONE = ("model.clip_radius", "data.crop_fraction")  # besides those that are None by default
 _RESERVED = ("run", "format_version")  # in config.json
 
 

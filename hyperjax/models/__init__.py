@@ -15,6 +15,9 @@ BACKBONES = {
     "speednet": "hyperjax.models.speednet:SpeedNet",
     "resnetDEPTH": "hyperjax.models.resnet:ResNet",
     "wrn-DEPTH-WIDTH": "hyperjax.models.wide_resnet:WideResNet",
+    "vgg16": "hyperjax.models.vgg:VGG16",
+    "vit": "hyperjax.models.vit:ViT",
+    "flatten": "hyperjax.models.layers:Flatten",
 }
 HEADS = {
     "linear": "hyperjax.models.layers:linear",

@@ -30,7 +30,7 @@ class LeNet(nn.Module):
                 channels, 5, padding=((0, 0),) * 2, use_bias=True, name=f"Conv_{index}", **options
             )
             x = nn.relu(max_pool(layer(x, training)))
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         for width in (100, 100):
             x = nn.relu(nn.Dense(width, **options)(x))
         return nn.Dense(self.feature_dim, **options)(x)

@@ -63,6 +63,8 @@ class Convolution(nn.Module):
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding, training: bool) -> Maps:
     """In `training` the gradients are faster, but there are no forward-mode derivatives."""
     direct = functools.partial(_direct, padding=padding, stride=stride)
+    if jax.export.is_symbolic_dim(x.shape[0]):  # blocks need a batch of known size
+        return direct(x, kernel)
     products = math.prod(jax.eval_shape(direct, x, kernel).shape[:3]) * kernel.size
     # Winograd's transforms would lose what little precision a half type has.
     if x.dtype != jnp.float32 or products < _LEAST_PRODUCTS:

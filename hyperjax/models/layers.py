@@ -27,6 +27,13 @@ class Training(NamedTuple):
     axis_name: str | None = None  # of the devices that share the batch
 
 
+class Flatten(nn.Module):
+    """No backbone at all: the inputs are the features."""
+
+    def __call__(self, x: Maps) -> Features:
+        return x.reshape(x.shape[0], -1)
+
+
 def linear(num_classes: int) -> nn.Dense:
     """The Euclidean head."""
     return nn.Dense(num_classes, kernel_init=small_uniform, precision="highest")

@@ -24,6 +24,7 @@ class Network(nn.Module):
     """normalise → backbone → clip → expmap0 → head, on images in [0, 1].
 
     Most fields are the `model` keys of the config. With `c=None` the network is Euclidean.
+    In place of images it also takes the rows that its backbone has made of them.
     """
 
     backbone: nn.Module
@@ -37,7 +38,6 @@ class Network(nn.Module):
     clip_radius: float | None = 1.0
     sphere: bool = False
     riemannian_gradient: bool = False
-    freeze_backbone: bool = False
 
     def setup(self) -> None:
         if self.projection_dim is not None:
@@ -56,10 +56,7 @@ class Network(nn.Module):
         return Outputs(self.classify(v, training), features, embeddings)
 
     def features(self, images: Maps, training: Training | None = None) -> Features:
-        if self.freeze_backbone:
-            features = jax.lax.stop_gradient(self.extract(images))
-        else:
-            features = self.extract(images, training)
+        features = images if images.ndim == 2 else self.extract(images, training)
         if self.projection_dim is not None:
             features = self.projection(features)
         return self.feature_scale * features
@@ -71,7 +68,7 @@ class Network(nn.Module):
         is_single = getattr(self.backbone, "dtype", None) in (None, jnp.float32)
         with jax.default_matmul_precision("highest" if is_single else None):
             features = call(self.backbone, training, images)
-        return _rows(features, len(images), "backbone")
+        return _rows(features, images.shape[0], "backbone")
 
     def clip(self, features: Features) -> Features:
         if self.clip_radius is None:
@@ -88,14 +85,14 @@ class Network(nn.Module):
             return None
         learned = [self.curvature()] if self.learn_curvature else []
         with jax.default_matmul_precision("highest"):
-            return _rows(call(self.head, training, clipped, *learned), len(clipped), "head")
+            return _rows(call(self.head, training, clipped, *learned), clipped.shape[0], "head")
 
     def curvature(self) -> Float[Array, ""] | float | None:
         return self.learned_curvature() if self.learn_curvature else self.c
 
 
 def _rows(result: Array, count: int, part: str) -> Float[Array, "batch n"]:
-    if getattr(result, "ndim", None) != 2 or len(result) != count:
+    if getattr(result, "ndim", None) != 2 or result.shape[0] != count:
         found = getattr(result, "shape", type(result).__name__)
         raise UserError(f"a {part} must return an array with one row for each image, not {found}")
     return result.astype(jnp.float32)

@@ -45,7 +45,7 @@ def training_curves(figure: Figure, rows: Sequence[Values]) -> str:
     """`rows` are the training rows of a run's metrics."""
     titles = {
         "loss": "Training loss",
-        "gradient_norm": "Backbone's gradient norm",
+        "gradient_norm": "Gradient norm",
         "radius": "Mean distance to the origin",
         "clipped": "Share of features clipped",
     }

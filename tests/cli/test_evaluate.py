@@ -52,7 +52,10 @@ def test_a_path_with_a_comma_stays_whole(run, tmp_path):
         (["--workdir=a", "--attack_images=most"], "a number or 'all'"),
         (["--workdir=a", "--attack_images=0"], "1 or more"),
         (["--workdir=a", "--outptu=x"], "no flag --outptu; did you mean --output?"),
-        (["--workdir=a", "--export=x"], "did you mean --predict?"),
+        (["--workdir=a", "--exports=x"], "did you mean --export?"),
+        (["--workdir=a", "--export=x", "--tasks=ood"], "--tasks has no effect on --export"),
+        (["--workdir=a", "--support=x"], "--support goes with --predict"),
+        (["--workdir=a", "--predict=x", "--known_share=95"], "above 0 and below 1"),
         (["--pretrained=weights.safetensors"], "--pretrained needs images"),
     ],
 )

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
 from scipy import special
+from scipy.spatial.distance import cdist
 
 from hyperjax.errors import UserError
+from hyperjax.evaluation import ood
 from hyperjax.evaluation.ood import detection_metrics, draw_outliers, evaluate_ood, ood_scores
 
 
@@ -66,3 +68,23 @@ def test_too_few_outliers_are_used_once_and_claim_no_spread():
 def test_refuses_scores_that_cannot_be_ranked(outliers):
     with pytest.raises(UserError, match="finite scores"):
         detection_metrics(np.ones(3), np.array(outliers))
+
+
+def test_the_nearest_score_is_the_largest_cosine():
+    random = np.random.default_rng(0)
+    features, known = random.normal(size=(5000, 4)), random.normal(size=(7, 4))
+    scores = ood.ood_scores(np.log([[1, 3]] * 5000), features, known)
+    expected = 1 - cdist(features, known, "cosine").min(-1)
+    np.testing.assert_allclose(scores["nearest"], expected, atol=1e-6)
+    np.testing.assert_allclose(scores["combined"], 0.75 * expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("count", "share"), [(19, 0.95), (39, 0.95), (9, 0.8)])
+def test_a_threshold_keeps_its_share_of_new_known_images(count, share):
+    """Uniform scores, of which a threshold t keeps exactly 1 - t."""
+    samples = np.random.default_rng(0).random((4000, count))
+    assert 1 - np.mean([ood.threshold(row, share) for row in samples]) == pytest.approx(
+        share, abs=0.005
+    )
+    fewest = ood.fewest_for(share)
+    assert ood.threshold(np.ones(fewest), share) and not ood.threshold(np.ones(fewest - 1), share)

@@ -81,7 +81,7 @@ def test_the_recipe_trains_at_20_then_24_then_32_pixels():
 
 
 def test_without_gradients_only_the_head_decays_and_filters_are_rescaled(config):
-    params = stepping.first_state(prepare(config)).variables["params"]
+    params = stepping.first_variables(prepare(config))["params"]
     optimizer = optimizer_of(config, lambda step: 1.0, 3)
     zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)

@@ -144,7 +144,7 @@ def test_a_damaged_file_is_named(run, name, old, new):
 def test_two_runs_of_one_seed_count_once(original, run, tmp_path):
     (table,) = compare([original / "run", run], tmp_path / "out")
     assert table.rows[0][0] == "0" and "±" not in table.rows[0][1]
-    assert "another run has the same seed: run" in table.note
+    assert "another run has the same seed: 2-run" in table.note
 
 
 def test_a_run_is_not_pretrained_weights(run, photos):

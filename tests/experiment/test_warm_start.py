@@ -85,7 +85,7 @@ def test_more_steps_are_a_warm_start_on_the_same_test_images(first, tmp_path, re
 )
 def test_a_head_that_would_mean_something_else_starts_afresh(first, arrays, changes):
     plan, source = warm(first, arrays, **changes), load(first)
-    params, before = stepping.first_state(plan).variables["params"], source.variables["params"]
+    params, before = stepping.first_variables(plan)["params"], source.variables["params"]
     chex.assert_trees_all_equal(params["backbone"], before["backbone"])
     assert not np.allclose(params["head"]["a"], before["head"]["a"])
     assert plan.description.endswith(": the backbone. Starting afresh: the head.")

@@ -5,6 +5,8 @@ import pytest
 
 from hyperjax.errors import UserError
 from hyperjax.models import Conv4, LeNet, ResNet, SpeedNet, WideResNet, whitening_kernel
+from hyperjax.models.vgg import VGG16
+from hyperjax.models.vit import ViT
 
 
 def shapes(backbone, size, channels=3):
@@ -20,12 +22,14 @@ def shapes(backbone, size, channels=3):
         (ResNet(34), 1000, 512, 21_797_672),
         (ResNet(50), 1000, 2048, 25_557_032),
         (ResNet(18, stem="small"), 10, 512, 11_173_962),
+        (ViT(), 1000, 384, 22_050_664),
+        (VGG16(), 1000, 4096, 138_357_544),
         (WideResNet(40, 2), 10, 128, 2_243_546),
         (WideResNet(28, 10), 10, 640, 36_479_194),
     ],
 )
 def test_parameter_counts_are_the_published_ones(backbone, classes, dim, published):
-    features, variables = shapes(backbone, 32)
+    features, variables = shapes(backbone, 224)
     assert features.shape == (2, dim)
     count = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
     assert count + classes * (dim + 1) == published

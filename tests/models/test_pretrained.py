@@ -1,13 +1,16 @@
-import chex
+import json
+
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import save_file
+from scipy import special
 
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
-from hyperjax.experiment import load, train_and_evaluate
-from hyperjax.experiment.pretrained import feature_extractor
+from hyperjax.experiment.delta import feature_extractor
+from hyperjax.experiment.resolve import resolve
 from hyperjax.models import pretrained
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -86,27 +89,109 @@ def test_the_port_computes_what_pytorch_would(tensors, file):
     np.testing.assert_allclose(features, pytorch_features(tensors, normalised), atol=1e-4)
 
 
-def test_a_frozen_backbone_stays_as_loaded_while_the_head_learns(file, tiny_data, tmp_path, read):
-    settings = {"data.path": str(tiny_data), "data.image_size": "8", "model.pretrained": file}
-    settings |= {"train.steps": "6", "train.batch_size": "96", "train.learning_rate": "1e-3"}
-    config = load_config("finetune", settings)[1]
-    train_and_evaluate(config, tmp_path)
-    run = load(tmp_path)
-    backbone = {name: values["backbone"] for name, values in run.variables.items()}
-    chex.assert_trees_all_equal(backbone, pretrained.load(file)[1])
-    assert run.preprocessing.mean == pretrained.MEAN
-    assert read(tmp_path, "loss")[-1] < read(tmp_path, "loss")[0]
+def described(folder, architecture, **changes):
+    inputs = {"mean": [0.5] * 3, "std": [0.25] * 3, "input_size": [3, 8, 8], "crop_pct": 0.9}
+    config = {"architecture": architecture, "pretrained_cfg": inputs} | changes
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
 
-    config.model.backbone = "resnet50"
+
+def vit_tensors(registers):
+    """Two blocks of width 6, on 2 × 2 patches of 4 pixels, under timm's names."""
+    shapes = {"cls_token": (1, 1, 6), "pos_embed": (1, 4 if registers else 5, 6)}
+    layers = {"patch_embed.proj": (6, 3, 4, 4), "norm": (6,), "head": (9, 6)}
+    for block in ("blocks.0", "blocks.1"):
+        sizes = {"norm1": (6,), "attn.qkv": (18, 6), "attn.proj": (6, 6), "norm2": (6,)}
+        sizes |= {"mlp.fc1": (24, 6), "mlp.fc2": (6, 24)}
+        layers |= {f"{block}.{name}": shape for name, shape in sizes.items()}
+        if registers:
+            shapes |= {
+                f"{block}.ls1.gamma": (6,),
+                f"{block}.ls2.gamma": (6,),
+                "reg_token": (1, 4, 6),
+            }
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    random = np.random.default_rng(0)
+    return {name: random.standard_normal(shape, "f") / 2 for name, shape in shapes.items()}
+
+
+def vit_features(w, x):
+    """The whole transformer on one image in float64, with Pillow's resampling of the positions."""
+
+    def linear(x, name):
+        return x @ w[f"{name}.weight"].reshape(len(w[f"{name}.bias"]), -1).T + w[f"{name}.bias"]
+
+    def norm(x, name):
+        x = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-6)
+        return x * w[f"{name}.weight"] + w[f"{name}.bias"]
+
+    rows, columns = len(x) // 4, x.shape[1] // 4
+    patches = x.reshape(rows, 4, columns, 4, 3).transpose(0, 2, 4, 1, 3).reshape(-1, 48)
+    planes = (Image.fromarray(plane.reshape(2, 2).copy()) for plane in w["pos_embed"][0, -4:].T)
+    positions = np.stack([plane.resize((columns, rows), Image.BICUBIC) for plane in planes], -1)
+    prefix = [w["cls_token"][0] + w["pos_embed"][0, :1]]
+    prefix = [w["cls_token"][0], w["reg_token"][0]] if "reg_token" in w else prefix
+    x = np.vstack([*prefix, linear(patches, "patch_embed.proj") + positions.reshape(-1, 6)])
+    for block in ("blocks.0", "blocks.1"):
+        q, k, v = (
+            np.hsplit(each, 3)
+            for each in np.hsplit(linear(norm(x, f"{block}.norm1"), f"{block}.attn.qkv"), 3)
+        )
+        y = np.hstack([special.softmax(q[i] @ k[i].T / 2**0.5, -1) @ v[i] for i in range(3)])
+        x = x + w.get(f"{block}.ls1.gamma", 1) * linear(y, f"{block}.attn.proj")
+        y = linear(norm(x, f"{block}.norm2"), f"{block}.mlp.fc1")
+        x = x + w.get(f"{block}.ls2.gamma", 1) * linear(y * special.ndtr(y), f"{block}.mlp.fc2")
+    return norm(x, "norm")[0]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "sides"),
+    [("vit_tiny_patch4_8", (8, 8)), ("vit_tiny_patch4_reg4_dinov2", (12, 20))],
+)
+def test_a_vit_is_ported_with_its_own_preprocessing_at_any_size(tmp_path, architecture, sides):
+    weights = vit_tensors("reg4" in architecture)
+    save(weights, tmp_path / "model.safetensors")
+    extract, preprocessing = feature_extractor(described(tmp_path, architecture))
+    assert (preprocessing.shape, preprocessing.crop_fraction) == ((8, 8, 3), 0.9)
+    image = np.random.default_rng(1).random((*sides, 3))
+    features = jax.jit(lambda extract: extract(image[None]))(extract)[0]
+    np.testing.assert_allclose(features, vit_features(weights, 4 * image - 2), atol=1e-4)
+    with pytest.raises(UserError, match=r"set data\.image_size to a multiple, such as 12"):
+        jax.eval_shape(lambda: extract(np.zeros((1, 11, 11, 3))))
+
+
+def test_a_config_takes_the_models_architecture_and_crop(tensors, tmp_path):
+    save(tensors, tmp_path / "model.safetensors")
+    settings = {"model.pretrained": described(tmp_path, "resnet18")}
+    config, model = resolve(load_config("finetune", settings)[1], None)
+    assert (config.model.stem, config.data.crop_fraction, model.std[0]) == ("imagenet", 0.9, 0.25)
     with pytest.raises(UserError, match=r"need --config\.model\.backbone=resnet18"):
-        train_and_evaluate(config, tmp_path / "other")
+        resolve(load_config("finetune", settings | {"model.backbone": "resnet50"})[1], None)
 
 
-def test_what_is_not_a_plain_resnet_is_refused(tensors, tmp_path):
-    extra = save(tensors | {"layer1.0.se.fc1.bias": np.ones(4, "f")}, tmp_path / "se.safetensors")
+@pytest.mark.parametrize(
+    ("architecture", "changes", "message"),
+    [
+        ("resnetblur18", {}, "is a resnetblur18. These are ported"),
+        ("resnet18", {"global_pool": "max"}, "global_pool='max', and only the plain one"),
+        ("resnet18", {"model_args": {"output_stride": 8}}, "output_stride=8"),
+        ("resnet34", {}, "does not hold timm's plain resnet34"),
+        ("resnet18", {"pretrained_cfg": {}}, "is not a timm model"),
+    ],
+)
+def test_a_model_that_would_load_and_be_wrong_is_refused(
+    file, tmp_path, architecture, changes, message
+):
+    (tmp_path / "model.safetensors").symlink_to(file)
+    with pytest.raises(UserError, match=message):
+        pretrained.load(described(tmp_path, architecture, **changes))
+
+
+def test_other_files_are_refused(tmp_path):
     (tmp_path / "model.pth").write_bytes(b"\x80\x04not to be unpickled")
     for source, message in [
-        (extra, "does not hold timm's plain resnet18"),
+        (save(vit_tensors(0), tmp_path / "vit.safetensors"), "needs the model's config.json"),
         (tmp_path / "model.pth", "not a safetensors file"),
         (tmp_path / "absent.safetensors", "neither a file nor a name"),
     ]:

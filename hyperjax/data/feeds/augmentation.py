@@ -48,6 +48,11 @@ class Augmentation:
         for name in ("pad", "jitter", "cutout", "cutmix"):
             ranges.check(f"augment.{name}", getattr(self, name))
 
+    @property
+    def only_flips(self) -> bool:
+        """Whether an image can come out in no more than two ways."""
+        return not (self.pad or self.resized_crop or self.jitter or self.cutout or self.cutmix)
+
 
 def crop_box(draws: Any, aspect: Any, xp: ModuleType) -> tuple[Any, Any, Any, Any]:
     """Left, top, width and height of a random crop, as shares of the image's width and height.
@@ -83,9 +88,7 @@ def augment(
     and a random part of it is taken. Otherwise it has `shape` already. `mirrored` decides the
     flip, which is otherwise left to chance.
     """
-    # One draw for everything: each call of the generator is slow to compile.
-    draws = jax.random.uniform(key, (8 + math.prod(CROP_DRAWS),), jnp.float32)
-    flip, shift, jitter, cutout, crop = jnp.split(draws, [1, 3, 6, 8])
+    flip, shift, jitter, cutout, crop = _draws(key)
     # With the channels first, rows and columns are the two axes of plain matrices.
     image = jnp.moveaxis(pixels, -1, 0).astype(jnp.float32)
     if aspect is not None:
@@ -94,7 +97,7 @@ def augment(
         offsets = _below(2 * augmentation.pad + 1, shift) - augmentation.pad
         image = _shift(image, offsets, augmentation.reflect)
     if augmentation.flip:
-        image = jnp.where(flip[0] < 0.5 if mirrored is None else mirrored, image[..., ::-1], image)
+        image = jnp.where(flip if mirrored is None else mirrored, image[..., ::-1], image)
     image = jnp.clip(image / 255, 0, 1)
     if augmentation.jitter:
         low, high = max(1 - augmentation.jitter, 0), 1 + augmentation.jitter
@@ -102,6 +105,19 @@ def augment(
     if augmentation.cutout:
         image = _cutout(image, _below(jnp.array(shape[:2]), cutout), augmentation.cutout)
     return jnp.moveaxis(image, 0, -1)
+
+
+def pick_view(
+    views: Float[Array, "views 1 d"], key: PRNGKeyArray, mirrored: Bool[Array, ""] | None = None
+) -> Float[Array, " d"]:
+    """Of the features of an image, and perhaps of its mirror image, those that `augment` would."""
+    return jnp.where(_draws(key)[0] if mirrored is None else mirrored, views[-1, 0], views[0, 0])
+
+
+def _draws(key: PRNGKeyArray) -> tuple[Array, ...]:
+    # One draw for everything: each call of the generator is slow to compile.
+    draws = jax.random.uniform(key, (8 + math.prod(CROP_DRAWS),), jnp.float32)
+    return draws[0] < 0.5, *jnp.split(draws[1:], [2, 5, 7])
 
 
 def paste_patch(

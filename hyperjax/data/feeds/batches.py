@@ -32,7 +32,7 @@ def batch_feed(
     check_batch_size(batch_size, augmentation)
     ranges.check("data.workers", workers)
     count, stored = len(split.labels), stored_shape(split, augmentation)
-    if not fits_on_device(count, stored):
+    if not fits_on_device(count * split.images.dtype.itemsize, stored):
         return streamed_feed(split, augmentation, batch_size, seed, workers)
     resident, select = keep_on_device(split, augmentation, stored)
     positions = host_positions(batch_size)

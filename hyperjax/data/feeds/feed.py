@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree, UInt8
 
 from hyperjax.data.dataset import Split
-from hyperjax.data.feeds.augmentation import Augmentation, augment, paste_patch
+from hyperjax.data.feeds.augmentation import Augmentation, augment, paste_patch, pick_view
 from hyperjax.data.images.loading import decode_all
 from hyperjax.data.images.views import Shape, View
 
@@ -19,7 +19,7 @@ class Batch(NamedTuple):
     """One device's share of a step's examples.
 
     Attributes:
-        images: Augmented, in [0, 1].
+        images: Augmented, in [0, 1]; or rows of features, if the split holds those.
         labels: Indices into the split's class names.
         keys: One for each example, from (seed, step, position), for dropout.
         mask: False on padding. None for a feed that never pads.
@@ -56,7 +56,7 @@ class Feed(NamedTuple):
             shape = len(whole.images), *scaled_shape(whole.images.shape[1:], scale)
             return whole._replace(images=jax.image.resize(whole.images, shape, "bilinear"))
 
-        return self._replace(batch=batch)
+        return self if scale == 1 else self._replace(batch=batch)
 
 
 def scaled_shape(shape: tuple[int, ...], scale: float) -> tuple[int, ...]:
@@ -75,6 +75,8 @@ def make_batch(
 ) -> Batch:
     """Augment each image by its position in the global batch."""
     keys = jax.vmap(lambda at: jax.random.split(jax.random.fold_in(key, at), 3))(positions)
+    if pixels.dtype != np.uint8:  # features
+        return Batch(jax.vmap(pick_view)(pixels, keys[:, 0], mirrored), labels, keys[:, 1])
     change = functools.partial(augment, augmentation=augmentation, shape=shape)
     images = jax.vmap(change)(pixels, aspects, keys[:, 0], mirrored=mirrored)
     if not augmentation.cutmix:

@@ -1,4 +1,4 @@
-"""A cache on disk for decoded images, which processes can share and which survives `kill -9`."""
+"""A cache on disk for decoded images and features. Processes can share it, even with `kill -9`."""
 
 import contextlib
 import logging
@@ -17,21 +17,37 @@ logger = logging.getLogger(__name__)
 
 def cached(key: str, compute: Callable[[], tuple[np.ndarray, ...]]) -> tuple[np.ndarray, ...]:
     """The arrays that `compute` returns, read from the cache if it holds `key`."""
-    file = cache_dir() / "decoded" / f"{key}.npz"
-    # An entry that is missing or fails its checksum is computed again.
+    if (arrays := read(key)) is None:
+        store(key, arrays := compute())
+    return arrays
+
+
+def read(key: str, count: int | None = None) -> tuple[np.ndarray, ...] | None:
+    """An entry's arrays, or its first `count`. None if it is missing or fails its checksum."""
+    file = _folder() / f"{key}.npz"
     with contextlib.suppress(Exception), file.open("rb") as stream:
         archive = np.load(stream)
-        arrays = tuple(archive[f"arr_{index}"] for index in range(archive["count"]))
+        arrays = tuple(archive[f"arr_{index}"] for index in range(count or archive["count"]))
         with contextlib.suppress(OSError):
             file.touch()
         return arrays
-    arrays = compute()
+    return None
+
+
+def store(key: str, arrays: tuple[np.ndarray, ...]) -> None:
     try:
-        _write(file, arrays)
+        _write(_folder() / f"{key}.npz", arrays)
     except OSError as error:
-        logger.warning("Decoded images are not cached: %s", error)
-    _evict(file.parent)
-    return arrays
+        logger.warning("Decoded images and features are not cached: %s", error)
+    _evict(_folder())
+
+
+def keys(prefix: str) -> list[str]:
+    return sorted(file.stem for file in _folder().glob(f"{prefix}*.npz"))
+
+
+def _folder() -> Path:
+    return cache_dir() / "decoded"
 
 
 def _write(file: Path, arrays: tuple[np.ndarray, ...]) -> None:

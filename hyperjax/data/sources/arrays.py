@@ -2,12 +2,38 @@
 
 import numpy as np
 
-from hyperjax.data.images.pictures import ArrayPictures
+from hyperjax.data.images.pictures import ArrayPictures, Pictures
 from hyperjax.data.sources.examples import Examples, Parts
 from hyperjax.data.sources.tables import composed
 from hyperjax.errors import UserError
 
 _DARKEST_PEAK = 16  # Floats that stay below this, and are not from 0 to 1, have been normalised.
+
+
+class FeatureRows(ArrayPictures):
+    """Another network's features, which stand in for images of one pixel and many channels."""
+
+    def in_eight_bits(self, pixel_range: object) -> Pictures:
+        return self
+
+
+def as_features(array: np.ndarray, where: str, width: int | None = None) -> np.ndarray:
+    """Rows of features as float32 (n, 1, 1, d). `width` is the d that they must have."""
+    rows = array.reshape(len(array), -1) if array.shape[1:-1] == (1, 1) else array
+    if (
+        rows.ndim != 2
+        or rows.dtype.kind not in "iuf"
+        or not rows.size
+        or width not in (None, rows.shape[1])
+    ):
+        raise UserError(
+            f"{where} must hold one row of {width or 'numeric'} features for each image, not "
+            f"{array.dtype} of shape {array.shape}."
+        )
+    rows = np.ascontiguousarray(rows, np.float32)
+    if count := np.sum(~np.isfinite(rows).all(-1)):
+        raise UserError(f"{where} has NaN or infinite features in {count:,} rows.")
+    return rows[:, None, None]
 
 
 def read_digits() -> Parts:
@@ -27,14 +53,18 @@ def read_digits() -> Parts:
 
 
 def as_examples(
-    images: np.ndarray, labels: np.ndarray, origin: str, names: dict[int, str]
+    images: np.ndarray, labels: np.ndarray, origin: str, names: dict[int, str], is_features: bool
 ) -> Examples:
     """A class is named by its label, unless `names` has that."""
     values, indices = np.unique(labels, return_inverse=True)
     class_names = tuple(names.get(value, composed(str(value))) for value in values.tolist())
     first_label = min(names, default=None)
     return Examples(
-        ArrayPictures(images), indices.astype(np.int32), class_names, origin, first_label
+        (FeatureRows if is_features else ArrayPictures)(images),
+        indices.astype(np.int32),
+        class_names,
+        origin,
+        first_label,
     )
 
 

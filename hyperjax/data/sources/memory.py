@@ -23,6 +23,15 @@ def describe(source: Source) -> str:
     return "the arrays in memory" if is_arrays(source) else str(source)
 
 
+def holds_features(source: Arrays) -> bool:
+    """Whether each example is one row of numbers, rather than an image."""
+    try:
+        pair = next(iter(source.values())) if isinstance(source, Mapping) else source
+        return np.ndim(pair[0][0]) == 1
+    except (TypeError, LookupError, StopIteration):  # `read_arrays` says what is wrong with it
+        return False
+
+
 def read_arrays(source: Arrays, reading: Reading) -> Parts:
     pairs = source if isinstance(source, Mapping) else {"train": source}
     names = {PART_WORDS.get(str(name).lower(), ""): name for name in pairs}
@@ -39,11 +48,14 @@ def read_arrays(source: Arrays, reading: Reading) -> Parts:
             pixels, values = map(np.asarray, pair)
         except ValueError as error:
             raise UserError(f"The {part} images must all have one shape: {error}") from None
-        images = arrays.as_images(pixels, f"{where} images", deep)
-        arrays.check_last_channel(images, f"{where} images")
-        deep = images.dtype != np.uint8 if deep is None else deep
+        if is_features := holds_features(source):
+            images = arrays.as_features(pixels, f"{where} features")
+        else:
+            images = arrays.as_images(pixels, f"{where} images", deep)
+            arrays.check_last_channel(images, f"{where} images")
+            deep = images.dtype != np.uint8 if deep is None else deep
         # pandas keeps text as Python objects.
         values = np.array(values.tolist()) if values.dtype == object else values
         labels = arrays.as_labels(values, f"{where} labels", len(images))
-        parts[part] = arrays.as_examples(images, labels, describe(source), {})
+        parts[part] = arrays.as_examples(images, labels, describe(source), {}, is_features)
     return parts

@@ -29,6 +29,8 @@ ROLES = {
     **dict.fromkeys(["image", "images", "img", "imgs", "x", "data", "arr_0"], "images"),
     **dict.fromkeys(["label", "labels", "y", "target", "targets", "arr_1"], "labels"),
 }
+# These stand in for the images, in files that have none.
+FEATURES = ("features", "feature", "feats", "embeddings", "embedding")
 
 
 class _Array(NamedTuple):
@@ -60,6 +62,11 @@ def npz_files(path: Path, format_1: bool = False) -> list[Path]:
     return [] if files and folders.has_images(path) else files
 
 
+def holds_features(files: list[Path]) -> bool:
+    stems = {_stem(array.key) for file in files for array in _contents(file)}
+    return bool(stems & set(FEATURES)) and "images" not in map(ROLES.get, stems)
+
+
 def read_npz(files: list[Path], reading: Reading) -> Parts:
     """The labelled parts in some `.npz` files, named by the `classes.txt` beside them."""
     found = _locate(files, reading.format_1)
@@ -67,11 +74,12 @@ def read_npz(files: list[Path], reading: Reading) -> Parts:
     if len(found) > 1 and "test" in found and _is_secret(found["test"].get("labels", [])):
         unlabelled = [array.key for array in found.pop("test").get("images", [])]
         report_left_out(files[0].parent, unlabelled, "test arrays with no labels")
+    is_features = holds_features(files)
     images, labels, deep = {}, {}, reading.deep
     for part in sorted(found, key=lambda part: part != "train"):
-        images[part], labels[part] = _read_part(found[part], part, deep)
+        images[part], labels[part] = _read_part(found[part], part, deep, is_features)
         deep = images[part].dtype != np.uint8 if deep is None else deep
-        if not reading.format_1:
+        if not (reading.format_1 or is_features):
             arrays.check_last_channel(images[part], str(found[part]["images"][0]))
     names, first = {}, next(iter(labels.values()))
     if first.dtype.kind != "U" and (file := files[0].with_name("classes.txt")).exists():
@@ -80,7 +88,7 @@ def read_npz(files: list[Path], reading: Reading) -> Parts:
     for part in found:
         one, *more = found[part]["images"]
         origin = f"{one} and {len(more)} more" if more else str(one)
-        parts[part] = arrays.as_examples(images[part], labels[part], origin, names)
+        parts[part] = arrays.as_examples(images[part], labels[part], origin, names, is_features)
     return parts
 
 
@@ -90,8 +98,11 @@ def read_npz_images(files: list[Path], deep: bool) -> tuple[np.ndarray, Path]:
     for part in ("test", "validation", "train"):
         if shards := found.get(part, {}).get("images"):
             _check_memory(shards)
-            images = _joined(shards, [arrays.as_images(s.load(), str(s), deep) for s in shards])
-            arrays.check_last_channel(images, str(shards[0]))
+            if holds_features(files):
+                images = _joined(shards, [arrays.as_features(s.load(), str(s)) for s in shards])
+            else:
+                images = _joined(shards, [arrays.as_images(s.load(), str(s), deep) for s in shards])
+                arrays.check_last_channel(images, str(shards[0]))
             return images, shards[0].file if len(shards) == 1 else shards[0].file.parent
     raise UserError(f"There is no array named 'image' in {listed(files)}.")
 
@@ -101,7 +112,7 @@ def _is_secret(labels: list[_Array]) -> bool:
 
 
 def _read_part(
-    roles: dict[str, list[_Array]], part: str, deep: bool | None
+    roles: dict[str, list[_Array]], part: str, deep: bool | None, is_features: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     images, labels = roles.get("images", []), roles.get("labels", [])
     if len(images) != len(labels):
@@ -114,7 +125,10 @@ def _read_part(
             f"'label', not {listed(array.key for array in _contents(alone.file))}."
         )
     # Joined first, so that all shards are judged to be of one depth.
-    pixels = arrays.as_images(_joined(images, [a.load() for a in images]), str(images[0]), deep)
+    joined, where = _joined(images, [a.load() for a in images]), str(images[0])
+    pixels = (
+        arrays.as_features(joined, where) if is_features else arrays.as_images(joined, where, deep)
+    )
     values = [
         arrays.as_labels(array.load(), str(array), count=shard.shape[0])
         for shard, array in zip(images, labels, strict=True)
@@ -132,9 +146,10 @@ def _joined(shards: list[_Array], loaded: list[np.ndarray]) -> np.ndarray:
 def _locate(files: list[Path], format_1: bool) -> _Found:
     """Each part's images and labels, from the names of the arrays and the files."""
     found: _Found = {}
+    known = ROLES | dict.fromkeys(FEATURES * holds_features(files), "images")
     for file in files:
         contents = _contents(file)
-        roles = {array: _role(array.key, format_1) for array in contents}
+        roles = {array: known.get(_stem(array.key, format_1)) for array in contents}
         unread = [array for array in contents if roles[array] is None]
         has_no_images = all(len(array.shape) < 3 for array in contents)
         is_stray = has_no_images and set(roles.values()) != {"labels"} and not part_in(file.stem)
@@ -169,9 +184,10 @@ def _part(array: _Array, format_1: bool) -> str:
     return part_in(array.key) or part_in(array.file.stem) or "train"
 
 
-def _role(key: str, format_1: bool) -> str | None:
+def _stem(key: str, format_1: bool = False) -> str:
+    """An array's name without its part."""
     parts = PART_NAMES if format_1 else PART_WORDS
-    return ROLES.get("_".join(word for word in key.lower().split("_") if word not in parts))
+    return "_".join(word for word in key.lower().split("_") if word not in parts)
 
 
 def _are_shards(first: _Array, second: _Array) -> bool:

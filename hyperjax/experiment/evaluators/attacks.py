@@ -57,7 +57,7 @@ class Attacks(Evaluator):
             raise UserError(f"attack_images must be 1 or more, not {self.attack_images}.")
 
     def applies(self, context: Context) -> bool:
-        return context.has_logits
+        return context.has_logits and not context.run.preprocessing.takes_features
 
     def budget(self, context: Context) -> Budget:
         """The paper's MNIST settings for greyscale images, and its CIFAR ones for colour."""

@@ -65,6 +65,8 @@ class Geometry(WithOutliers):
             "δ is of the features before clipping, in Euclidean distance. The curvatures that it "
             "suggests are (0.144 / relative δ)² and (0.88 / δ)²."
         )
+        if values.get("curvature") and values.get("clipped") is not None:
+            note = f"{_meaning_of(values['clipped'])} {note}"
         return Sheet("Geometry", (), {(): row}, note)
 
     def compare(self, groups: Mapping[str, Sequence[Result]]) -> dict[str, Plot]:
@@ -73,6 +75,15 @@ class Geometry(WithOutliers):
             f"disk_{index}": plot._replace(caption=f"{name}. {plot.caption}")
             for index, (name, plot) in enumerate(disks.items(), 1)
         }
+
+
+def _meaning_of(clipped: float) -> str:
+    if clipped > 0.95:
+        return (
+            "Where nearly all features are clipped, the embeddings share one radius. The ball's "
+            "depth is then unused, and an image's hyperbolic neighbours are its cosine neighbours."
+        )
+    return "Features that are not clipped keep their own radius, so their norm counts in distances."
 
 
 def _course_of_training(run: Run, space: Space) -> Iterator[tuple[str, Plot]]:

@@ -6,6 +6,7 @@ import statistics
 import numpy as np
 
 from hyperjax.evaluation import ood
+from hyperjax.experiment import reference
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Result
 from hyperjax.experiment.evaluators.outliers import Outliers, WithOutliers
@@ -24,14 +25,17 @@ class Detection(WithOutliers):
     name = "ood"
 
     def applies(self, context: Context) -> bool:
-        return context.has_logits
+        has_outliers = not context.run.preprocessing.takes_features or bool(self.ood)
+        return context.has_logits and has_outliers
 
     def measure(self, context: Context) -> Result:
-        inliers = ood.ood_scores(context.outputs.logits, context.outputs.features)
+        known = reference.of(context.run)
+        directions = known.directions if known else None
+        inliers = ood.ood_scores(context.outputs.logits, context.outputs.features, directions)
 
         def score(name: str, outliers: Outliers, rows: np.ndarray) -> ood.Scores:
             outputs = context.run.on_inputs(outliers.take(rows), name)
-            return ood.ood_scores(outputs.logits, outputs.features)
+            return ood.ood_scores(outputs.logits, outputs.features, directions)
 
         results = {
             name: ood.evaluate_ood(

@@ -1,0 +1,56 @@
+"""Classifying embeddings by the nearest prototype, from any number of examples of each class."""
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from hyperjax.manifolds import poincare
+
+Points = Float[np.ndarray, "n d"]
+
+# Candidates for the temperature, as multiples of the usual gap between the two nearest prototypes.
+_TEMPERATURES = np.geomspace(0.1, 10, 41)
+
+
+def centroids(points: Points, labels: Int[np.ndarray, " n"], c: float) -> Float[np.ndarray, "k d"]:
+    """Of each label that occurs, in order: its Einstein midpoint, which at c = 0 is its mean."""
+    members = [points[labels == label] for label in np.unique(labels)]
+    most = max(map(len, members))
+    padded = np.stack([np.pad(each, [(0, most - len(each)), (0, 0)]) for each in members])
+    weights = np.float32(np.arange(most) < np.array(list(map(len, members)))[:, None])
+    return np.asarray(
+        jax.jit(lambda x, w: poincare.einstein_midpoint(x, c, weights=w))(padded, weights)
+    )
+
+
+def distances(x: Points, y: Points, c: float) -> Float[np.ndarray, "n m"]:
+    """On the ball, or Euclidean if c is 0."""
+    return np.asarray(jax.jit(poincare.pairwise_dist)(x, y, c)) / (1 if c else 2)
+
+
+def prototype_scores(
+    queries: Points, support: Points, labels: Int[np.ndarray, " n"], c: float
+) -> Float[np.ndarray, "queries k"]:
+    """Logits: minus the distance to each class's centroid, over a temperature.
+
+    The temperature is the one that best predicts the first example of each class from its others.
+    With one example a class, it is the median lead of a query's nearest prototype over the next.
+    """
+    from scipy.special import log_softmax
+
+    found = distances(queries, centroids(support, labels, c), c)
+    classes, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
+    if not (counts > 1).any():
+        return -found / _typical_lead(found)
+    rest = np.delete(np.arange(len(labels)), firsts[counts > 1])
+    trial = distances(support[firsts[counts > 1]], centroids(support[rest], labels[rest], c), c)
+    # Smoothed by the rule of succession, so that a few right answers do not mean certainty.
+    smoothing = 1 / (len(trial) + 2)
+    targets = (1 - smoothing) * np.eye(len(classes))[counts > 1] + smoothing / len(classes)
+    candidates = _typical_lead(trial) * _TEMPERATURES
+    likelihoods = [np.sum(targets * log_softmax(-trial / each, -1)) for each in candidates]
+    return -found / candidates[np.argmax(likelihoods)]
+
+
+def _typical_lead(found: Float[np.ndarray, "n k"]) -> float:
+    return float(np.median(np.diff(np.sort(found)[:, :2]))) or 1.0

@@ -1,0 +1,41 @@
+"""What a new run measures on the features that it starts with: their scale, and a curvature."""
+
+import dataclasses
+
+import numpy as np
+
+from hyperjax import pytrees
+from hyperjax.errors import UserError
+from hyperjax.experiment import stepping
+from hyperjax.experiment.frozen import Frozen
+from hyperjax.experiment.network import network_of, variable_shapes
+from hyperjax.experiment.prepare import Plan
+from hyperjax.experiment.run import Run
+from hyperjax.manifolds import hyperbolicity
+
+_IMAGES = 5000
+
+
+def with_estimates(plan: Plan) -> Plan:
+    record, split, model = plan.record, plan.dataset.train, plan.record.config.model
+    if plan.has_begun or not (model.feature_norm or model.curvature_mode == "estimated"):
+        return plan
+    network, variables = network_of(record), stepping.first_variables(plan)
+    run = Run(plan.workdir, record, network, variables, 0, Frozen.of(record, network, variables))
+    sample = np.random.default_rng(run.config.seed).permutation(len(split.labels))[:_IMAGES]
+    features = run.on_inputs(split.take(sample).images, "Features").features
+    if model.feature_norm:
+        if not (norm := float(np.linalg.norm(features, axis=-1).mean())) > 0:
+            raise UserError(f"the features have a mean norm of {norm}, which no factor can change")
+        # Rounded, so that hosts and machines agree.
+        record = dataclasses.replace(record, norm_factor=float(f"{model.feature_norm / norm:.4g}"))
+    if model.curvature_mode == "estimated":
+        delta = hyperbolicity.estimate_relative_delta(features, seed=run.config.seed, draws=3).mean
+        if not delta > 0:
+            raise UserError(f"the features' relative δ is {delta}, which suggests no curvature")
+        c = float(hyperbolicity.curvature_from_relative_delta(delta))
+        record = dataclasses.replace(record, initial_curvature=c)
+        # Points on the ball know their c.
+        shapes = variable_shapes(network_of(record), record.preprocessing.shape)
+        return dataclasses.replace(plan, record=record, shapes=shapes)
+    return dataclasses.replace(plan, record=record, given=pytrees.flatten(variables))

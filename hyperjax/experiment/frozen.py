@@ -1,0 +1,117 @@
+"""A backbone that does not train, and so needs to see each image only once."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from hyperjax import data, parallel
+from hyperjax.data.images import cache
+from hyperjax.experiment import parts
+from hyperjax.experiment.inference import apply_to_pixels, bound_method
+from hyperjax.experiment.record import Record
+from hyperjax.hashing import Checksums, digest, row_checksums
+from hyperjax.models import Network
+from hyperjax.training import checkpoints
+from hyperjax.training.step import Variables
+
+_CACHE_VERSION = 1  # Raise it when a shipped backbone would give other features.
+_IMAGES_PER_ENTRY = 2048  # so that a stopped extraction loses little
+
+
+def split_off(variables: Variables) -> tuple[Variables, Variables]:
+    """The backbone's variables, and the rest."""
+    backbone = {k: {"backbone": v["backbone"]} for k, v in variables.items() if "backbone" in v}
+    rest = {k: {name: v[name] for name in v if name != "backbone"} for k, v in variables.items()}
+    return backbone, {k: v for k, v in rest.items() if v or k == "params"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen:
+    network: Network
+    variables: Variables  # the backbone's alone
+    key: str  # names all that decides an image's features
+    _known: dict[str, dict[int, np.ndarray]] = dataclasses.field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, record: Record, network: Network, variables: Variables) -> "Frozen | None":
+        config = record.config
+        if not config.model.freeze_backbone:
+            return None
+        own, _ = split_off(variables)
+        code = parts.hashes({k: v for k, v in parts.own_code(config).items() if "backbone" in k})
+        arguments = config.model.backbone, config.model.backbone_args.to_dict(), config.model.stem
+        inputs = record.preprocessing
+        return cls(
+            network, own, digest(_CACHE_VERSION, arguments, code, inputs, checkpoints.checksum(own))
+        )
+
+    def joined(self, rest: Variables) -> Variables:
+        """All of the network's variables."""
+        return {k: self.variables.get(k, {}) | rest.get(k, {}) for k in self.variables | rest}
+
+    def features(
+        self, images: data.Images, description: str | None = None, mirrored: bool = False
+    ) -> Float[np.ndarray, "n d"]:
+        """From the cache, which knows each image by a checksum, and so serves any split."""
+        is_lazy = isinstance(images, data.LazyImages)
+        marks = images.pictures.checksums if is_lazy else row_checksums(images)  # type: ignore
+        family = "features-" + digest(self.key, mirrored, is_lazy)
+        wanted, firsts = np.unique(marks, return_index=True)
+        known = self._known.setdefault(family, {})
+
+        def unknown() -> np.ndarray:
+            return np.array([mark not in known for mark in wanted.tolist()])
+
+        if unknown().any():
+            known.update(_cached(family, wanted[unknown()]))
+        # Every host must extract the same images, whatever its own cache holds.
+        absent = firsts[unknown()].tolist()
+        missing = np.unique(np.concatenate(parallel.from_every_host(absent))).astype(int)
+        extract = Partial(_extract, bound_method(self.network, "extract", self.variables), mirrored)
+        for start in range(0, len(missing), _IMAGES_PER_ENTRY):
+            rows = missing[start : start + _IMAGES_PER_ENTRY]
+            title = description and f"{description}, {start:,} of {len(missing):,} done"
+            features = apply_to_pixels(extract, images[rows], title)
+            cache.store(f"{family}-{digest(marks[rows])}", (marks[rows], features))
+            known.update(zip(marks[rows].tolist(), features, strict=True))
+        return np.stack([known[mark] for mark in marks.tolist()])
+
+    def as_features(self, split: data.Split, with_mirrors: bool) -> data.Split:
+        """The split, with each image as a column of one or two rows of features."""
+        views = [
+            self.features(
+                split.images, "Features of mirror images" if mirrored else "Features", mirrored
+            )
+            for mirrored in (False, True)[: 1 + with_mirrors]
+        ]
+        return data.Split(np.stack(views, 1)[:, :, None], split.labels, split.class_names)
+
+    def within(self, feed: data.Feed, network: Network) -> data.Feed:
+        """For augmentation that never repeats an image: the backbone runs in every step."""
+
+        def batch(resident: PyTree, inputs: PyTree, key: PRNGKeyArray) -> data.Batch:
+            whole = feed.batch(resident[0], inputs, key)
+            return whole._replace(
+                images=bound_method(network, "extract", resident[1])(whole.images)
+            )
+
+        return data.Feed((feed.resident, self.variables), feed.inputs, batch)
+
+
+def _cached(family: str, wanted: Checksums) -> Iterator[tuple[int, np.ndarray]]:
+    for key in cache.keys(family):
+        if (
+            (head := cache.read(key, 1))
+            and np.isin(head[0], wanted).any()
+            and (entry := cache.read(key))
+        ):
+            is_wanted = np.isin(entry[0], wanted)
+            yield from zip(entry[0][is_wanted].tolist(), entry[1][is_wanted], strict=True)
+
+
+def _extract(extract: Partial, mirrored: Array, images: Array) -> Array:
+    return extract(jax.numpy.where(mirrored, images[:, :, ::-1], images))

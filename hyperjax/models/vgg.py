@@ -1,0 +1,35 @@
+"""VGG16 (Simonyan and Zisserman 2015), with layers named as in timm's weight files."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from hyperjax.errors import UserError
+from hyperjax.models.convolution import Convolution
+from hyperjax.models.layers import Features, Maps, Training, max_pool
+
+_STAGES = (64,) * 2, (128,) * 2, (256,) * 3, (512,) * 3, (512,) * 3
+
+
+class VGG16(nn.Module):
+    """Its features are the 4,096 that the last layer would classify."""
+
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, x: Maps, training: Training | None = None) -> Features:
+        if min(x.shape[1:3]) < 224:
+            raise UserError("VGG16 needs images of at least 224 × 224 pixels: set data.image_size")
+        index = 0  # timm counts the activations and the poolings too
+        for stage in _STAGES:
+            for channels in stage:
+                layer = Convolution(
+                    channels, 3, 1, self.dtype, use_bias=True, name=f"features_{index}"
+                )
+                x, index = nn.relu(layer(x, training)), index + 2
+            x, index = max_pool(x), index + 1
+        for name, size in ("pre_logits_fc1", 7), ("pre_logits_fc2", 1):
+            x = nn.relu(
+                nn.Conv(4096, (size, size), padding="VALID", dtype=self.dtype, name=name)(x)
+            )
+        return x.mean((1, 2), dtype=jnp.float32)
