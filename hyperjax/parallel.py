@@ -7,17 +7,19 @@ sharded one whose rows are equal.
 import functools
 import json
 import signal
+import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from etils import epath
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 from jaxtyping import PyTree
 
-from hyperjax.console import progress_bar
+from hyperjax.console import progress_bar, say
 from hyperjax.errors import UserError
 
 AXIS = "devices"
@@ -89,6 +91,46 @@ def together(action: Callable[[], T]) -> T:
 def on_leader(action: Callable[[], object]) -> None:
     """Run `action` on the leader alone, while the others wait for it to end or be refused."""
     together(lambda: action() if is_leader() else None)
+
+
+def hosts_without(folder: epath.Path) -> list[int]:
+    """The hosts that do not see, in their `folder`, a file that the leader writes in its own."""
+    marker = folder / f".shared-{from_every_host(uuid.uuid4().hex)[0]}"
+
+    def write_marker() -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.write_text("")
+
+    on_leader(write_marker)
+    seen = from_every_host(marker.exists())
+    if is_leader():
+        marker.unlink()
+    return [host for host, has_seen in enumerate(seen) if not has_seen]
+
+
+def cache_programs(folder: str) -> None:
+    """Keep compiled programs in `folder`, unless only some hosts might find them there."""
+    jax.config.update("jax_compilation_cache_dir", None)  # asking the other hosts compiles, too
+    if jax.distributed.is_initialized() and (reason := _reason_not_to_cache(folder)):
+        say(f"Compiled programs are not cached, because {reason}.")
+    else:
+        jax.config.update("jax_compilation_cache_dir", folder)
+
+
+def _reason_not_to_cache(folder: str) -> str | None:
+    # GPU hosts divide the autotuning of a program, so those that compile it would wait for any that
+    # found it. Only the leader writes, and even in one folder JAX's keys can differ between hosts.
+    if jax.process_count() > 1 and jax.default_backend() == "gpu":
+        return "GPU hosts must compile together"
+    try:
+        if not hosts_without(epath.Path(folder)):
+            return None
+    except (UserError, OSError) as error:
+        return f"{folder} cannot be written ({error})"
+    return (
+        f"the hosts do not all share {folder}. Set JAX_COMPILATION_CACHE_DIR to a gs:// path, or "
+        "to a folder that all hosts mount"
+    )
 
 
 def per_device(function: Callable[..., T], donate: tuple[int, ...] = ()) -> Callable[..., T]:

@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -115,3 +116,15 @@ def read():
         return list(map(json.loads, text.splitlines())) if name[-1] == "l" else json.loads(text)
 
     return read
+
+
+@pytest.fixture(scope="session")
+def host_flags():
+    """Makes the flags of two hosts that meet on loopback."""
+
+    def host_flags():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            address = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"
+        return [(address, "--num_processes=2", f"--process_id={host}") for host in (0, 1)]
+
+    return host_flags

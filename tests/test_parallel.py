@@ -1,3 +1,5 @@
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -19,3 +21,37 @@ def test_a_replica_outlives_the_donation_of_its_buffer():
     parallel.per_device(lambda x: x + 1, donate=(0,))(replicated).block_until_ready()
     assert replicated.is_deleted()
     np.testing.assert_array_equal(kept, np.ones(1024))
+
+
+CACHES = """
+import jax, os
+from unittest import mock
+from hyperjax import parallel
+from hyperjax.cli.common import run_command
+
+def attempt(folder):
+    parallel.cache_programs(folder)
+    print("cache:", jax.config.jax_compilation_cache_dir)
+
+def main(arguments):
+    attempt(f"own-{jax.process_index()}")
+    attempt("script.py/not-a-folder")
+    with mock.patch("jax.default_backend", lambda: "gpu"):
+        attempt("shared")
+    attempt("shared")
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    parallel.from_every_host("a program of a new size")
+    print("entries:", bool(os.listdir("shared")))
+
+run_command(main)
+"""
+
+
+def test_several_hosts_cache_programs_only_in_a_folder_that_they_share(
+    tmp_path, command, host_flags
+):
+    (script := tmp_path / "script.py").write_text(CACHES)
+    for host in [command(script, *flags, cwd=tmp_path) for flags in host_flags()]:
+        output = host.finish()
+        assert re.findall("cache: (.*)", output) == ["None", "None", "None", "shared"]
+        assert "entries: True" in output

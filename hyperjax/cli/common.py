@@ -89,9 +89,15 @@ def _set_up() -> None:
         logging.set_verbosity(logging.WARNING)
     # Otherwise a gs:// path imports TensorFlow wherever it is installed.
     os.environ.setdefault("EPATH_USE_TF", "0")
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "programs"))
+    _join_hosts()
+    if (programs := jax.config.values["jax_compilation_cache_dir"]) is None:
+        programs = str(cache_dir() / "programs")
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if programs:  # JAX takes an empty name for no cache
+        parallel.cache_programs(programs)
+
+
+def _join_hosts() -> None:
     explicit = (_COORDINATOR.value, _NUM_PROCESSES.value, _PROCESS_ID.value)
     if explicit.count(None) not in (0, 3):
         raise UserError("--coordinator, --num_processes and --process_id go together")

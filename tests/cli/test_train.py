@@ -3,7 +3,6 @@
 import resource
 import shutil
 import signal
-import socket
 from types import SimpleNamespace
 
 import chex
@@ -37,13 +36,6 @@ def reference(train, tmp_path_factory):
     return workdir
 
 
-def host_flags():
-    """The flags of two hosts that meet on loopback."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        address = f"--coordinator=127.0.0.1:{probe.getsockname()[1]}"
-    return [(address, "--num_processes=2", f"--process_id={host}") for host in (0, 1)]
-
-
 def logged(workdir, steps):
     path = workdir / "metrics.jsonl"
     return lambda: path.exists() and path.read_text().count("\n") >= steps
@@ -54,7 +46,7 @@ def saving(workdir, after):
 
 
 @pytest.fixture(scope="module")
-def moved(train, tmp_path_factory):
+def moved(train, host_flags, tmp_path_factory):
     """Two hosts get SIGTERM on one; four devices go on; then two hosts lose one.
 
     JAX may take 100 s to give up on the lost host, so the last test is the one that waits.
@@ -107,7 +99,7 @@ def test_a_run_survives_every_kind_of_interruption_bit_for_bit(train, reference,
     chex.assert_trees_all_equal(load(tmp_path).variables, load(reference).variables)
 
 
-def test_two_hosts_train_and_test_as_one(train, reference, tmp_path, read):
+def test_two_hosts_train_and_test_as_one(train, host_flags, reference, tmp_path, read):
     for host in [train(tmp_path, *flags, devices=2) for flags in host_flags()]:
         host.finish()
     np.testing.assert_allclose(read(tmp_path, "loss"), read(reference, "loss"), **ROUNDING)
@@ -134,7 +126,7 @@ def test_a_run_saved_on_8_devices_restores_bit_for_bit_on_2_and_1(train, tmp_pat
     ],
 )
 def test_hosts_that_cannot_work_together_all_say_why(
-    train, tmp_path, second_workdir, second, message
+    train, host_flags, tmp_path, second_workdir, second, message
 ):
     hosts = [
         train(tmp_path / workdir, *flags, changes=changes, devices=2)
