@@ -68,7 +68,8 @@ def load_dataset(
     elif name == "digits":
         parts = arrays.read_digits()
     else:
-        parts, superclasses = tfds.read_labelled(name, tfds_dir)
+        parts, names = tfds.read_labelled(name, tfds_dir)
+        superclasses = None if names is None else np.unique(names, return_inverse=True)[1]
     if "train" not in parts:
         raise UserError(
             f"There is no training data in {where}, only {listed(parts)}: expected a folder, "

@@ -65,6 +65,9 @@ def choose_framing(
     ranges.check("data.crop_fraction", crop_fraction)
     if channels not in (None, 1, 3):
         raise UserError(f"Images can have 1 or 3 channels, not {channels}.")
+    if earlier is not None and not earlier.format_1 and pictures.is_prepared:
+        # Evaluation needs no training image, and a bucket's would all be copied for a sample.
+        return Framing(earlier.preprocessing.view, earlier.preprocessing.pixel_range)
     found = survey(pictures.sample(SAMPLE) if pictures.is_prepared else pictures)
     if earlier is not None:
         stored = earlier.preprocessing

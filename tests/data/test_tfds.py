@@ -1,10 +1,8 @@
 """TFDS for real: its own files, and its own CIFAR-100 builder against a server on loopback."""
 
-import contextlib
 import functools
 import http.server
 import importlib.util
-import io
 import os
 import pickle
 import shutil
@@ -13,15 +11,18 @@ import subprocess
 import sys
 import tarfile
 import threading
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 from PIL import Image
 
 from hyperjax.data import Preprocessing, load_fewshot_dataset, load_images
-from hyperjax.data.sources import prepare
+from hyperjax.data.sources import records, shards, tfds
 from hyperjax.errors import UserError
+
+from .tfds_files import ACCEPT_ANY_ARCHIVE, write_prepared
 
 IMAGES = np.random.default_rng(0).integers(256, size=(12, 32, 32, 3), dtype=np.uint8)
 needs_tensorflow = pytest.mark.skipif(
@@ -50,50 +51,6 @@ def in_every_child(tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
 
     return in_every_child
-
-
-def png(pixels):
-    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
-
-
-def write_prepared(folder, name, splits, file_format="array_record", **features):
-    """Lay a data set out as TFDS does, with two files a split. A feature is its class names."""
-    import tensorflow_datasets as tfds
-    from array_record.python.array_record_module import ArrayRecordWriter
-    from tensorflow_datasets.proto import tf_example_pb2
-
-    (version := folder / name / "1.0.0").mkdir(parents=True)
-    infos = []
-    for split, rows in splits.items():
-        records = []
-        for image, *values in rows:
-            example = tf_example_pb2.Example()
-            example.features.feature["image"].bytes_list.value.append(png(image))
-            for feature, value in zip(features, values, strict=True):
-                example.features.feature[feature].int64_list.value.append(value)
-            records.append(example.SerializeToString())
-        shards = records[:1], records[1:]
-        for index, shard in enumerate(shards):
-            file = str(version / f"{name}-{split}.{file_format}-{index:05}-of-00002")
-            if file_format == "tfrecord":
-                from tensorboardX.record_writer import RecordWriter
-
-                writer = RecordWriter(file)
-            else:
-                writer = ArrayRecordWriter(file, "group_size:1")
-            with contextlib.closing(writer):
-                for record in shard:
-                    writer.write(record)
-        infos.append(tfds.core.SplitInfo(split, list(map(len, shards)), num_bytes=1))
-    labels = {key: tfds.features.ClassLabel(names=names) for key, names in features.items()}
-    tfds.folder_dataset.write_metadata(
-        data_dir=version,
-        features=tfds.features.FeaturesDict({"image": tfds.features.Image(), **labels}),
-        split_infos=infos,
-        check_data=False,
-    )
-    return version
 
 
 def write_like_imagenet(folder, file_format="array_record"):
@@ -160,12 +117,65 @@ def test_omniglot_and_cub_get_their_published_splits(tmp_path):
         assert (len(numbers), numbers) == (count, list(split.images[:, 0, 0, 0] + 1))
 
 
+def test_few_files_are_open_however_many_there_are(tmp_path, load):
+    rows = [(IMAGES[i % 12], i % 2) for i in range(2 * records.OPEN_FILES)]
+    write_prepared(tmp_path, "many", {"train": rows}, shards=len(rows), label=["a", "b"])
+    load(name="many", tfds_dir=str(tmp_path))
+    opened = [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+    assert 0 < len(opened) <= records.OPEN_FILES
+
+
+def test_hosts_share_one_scan_and_a_damaged_or_outdated_index_is_made_again(tmp_path):
+    files = [tmp_path / str(number) for number in range(2 * shards.THREADS)]
+    for file in files:
+        file.write_text("")
+    scanned = []
+
+    def start(meanwhile=lambda: None):
+        def scan(number):
+            scanned.append(number)
+            meanwhile()
+            return np.array([number])
+
+        tables = shards.scan_once(shards.describe(list(map(str, files))), "key", scan)
+        assert np.concatenate(tables).tolist() == list(range(len(files)))
+
+    # One host stalls with a file in each thread. It finds all others done by the second host.
+    stalled, go_on = threading.Semaphore(0), threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        slow_host = pool.submit(start, lambda: (stalled.release(), go_on.wait()))
+        for _ in range(shards.THREADS):
+            stalled.acquire()
+        start()
+        scanned.clear()
+        go_on.set()
+        slow_host.result()
+    assert not scanned
+
+    os.truncate(next((tmp_path / shards.INDEX_FOLDER).iterdir()), 100)
+    start()
+    assert len(scanned) == 1
+    files[3].write_text("changed")
+    start()
+    assert scanned[1:] == [3]
+
+
+def test_a_folder_that_takes_no_index_and_has_a_nameless_owner_is_read(tmp_path, load, monkeypatch):
+    (write_like_imagenet(tmp_path) / shards.INDEX_FOLDER).write_text("in the way")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    np.testing.assert_array_equal(
+        load(name="animals", tfds_dir=str(tmp_path)).test.images, IMAGES[6:9]
+    )
+
+
 POINT_CIFAR_AT_LOOPBACK = """
 import sys
 if sys.orig_argv[2].endswith("prepare.py"):
+    from tensorflow_datasets.core.download import downloader
     from tensorflow_datasets.image_classification.cifar import Cifar100
     Cifar100._cifar_info = Cifar100._cifar_info.fget(Cifar100)._replace(url={url!r})
     Cifar100.url_infos = None
+    downloader.MAX_RETRIES = 1
 """
 LOAD_CIFAR = """
 import sys
@@ -174,6 +184,13 @@ options = dict(image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed
 print(load_dataset("cifar100", None, tfds_dir=sys.argv[1], **options).fingerprint)
 assert "tensorflow" not in sys.modules
 """
+
+
+class DropsTheFirstConnection(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        if self.server.has_dropped:
+            super().do_GET()
+        self.server.has_dropped = True
 
 
 @pytest.fixture
@@ -187,8 +204,9 @@ def cifar_server(tmp_path, in_every_child):
     (folder / "coarse_label_names.txt").write_text("\n".join(f"coarse{i}" for i in range(20)))
     with tarfile.open(tmp_path / "cifar.tar.gz", "w:gz") as archive:
         archive.add(folder, folder.name)
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    handler = functools.partial(DropsTheFirstConnection, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.has_dropped = False
         threading.Thread(target=server.serve_forever, daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}/cifar.tar.gz"
         in_every_child(POINT_CIFAR_AT_LOOPBACK.format(url=url))
@@ -197,7 +215,9 @@ def cifar_server(tmp_path, in_every_child):
 
 
 @needs_tensorflow
-def test_two_hosts_prepare_in_child_processes_at_once(tmp_path, load, cifar_server):
+def test_two_hosts_prepare_at_once_from_a_server_that_drops_a_connection(
+    tmp_path, load, cifar_server
+):
     folder = str(tmp_path / "tfds")
     command = [sys.executable, "-c", LOAD_CIFAR, folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as other_host:
@@ -208,25 +228,38 @@ def test_two_hosts_prepare_in_child_processes_at_once(tmp_path, load, cifar_serv
     np.testing.assert_array_equal(dataset.test.images, IMAGES[5:6])
     assert dataset.train.class_names == tuple(f"fine{3 * i}" for i in range(12))
     assert dataset.superclasses.tolist() == [i // 2 for i in range(12)]
+    assert tfds.read_labelled("cifar100", folder)[1] == tuple(f"coarse{i // 2}" for i in range(12))
 
 
 @needs_tensorflow
-def test_without_a_network_the_message_offers_data_path(tmp_path, load):
-    with pytest.raises(UserError, match=r"(?s)no connection to https://.*data\.path"):
-        load(name="mnist", tfds_dir=str(tmp_path))
+def test_without_a_network_retries_are_shown_and_the_message_offers_data_path(
+    tmp_path, load, in_every_child, closed_port, capfd
+):
+    url = f"http://127.0.0.1:{closed_port.getsockname()[1]}/cifar.tar.gz"
+    in_every_child(POINT_CIFAR_AT_LOOPBACK.format(url=url))
+    with pytest.raises(UserError, match=r"(?s)Connection refused.*data\.path"):
+        load(name="cifar100", tfds_dir=str(tmp_path))
+    assert "Retrying" in capfd.readouterr().err
 
 
-def test_a_server_that_never_answers_is_given_up_on(closed_port):
-    closed_port.listen()
-    code = (
-        "import prepare, requests; prepare.FIRST_REPLY_SECONDS = 0.2; prepare.limit_waiting();"
-        "requests.Session().get('http://example.invalid/data', stream=True)"
-    )
-    folder = Path(prepare.__file__).parent
-    child = subprocess.run(
-        [sys.executable, "-B", "-c", code], cwd=folder, capture_output=True, timeout=60
-    )
-    assert b"no connection to http://example.invalid/data (ReadTimeout)" in child.stdout
+@needs_tensorflow
+def test_outliers_from_places365_need_only_its_test_archive(tmp_path, in_every_child, capfd):
+    (manual := tmp_path / "downloads/manual").mkdir(parents=True)
+    Image.new("RGB", (256, 256), "white").save(photo := tmp_path / "photo.jpg")
+    (listing := tmp_path / "listing").write_text("a.jpg\n")
+    for name, file, member in [
+        ("test_256.tar", photo, "test_256/a.jpg"),
+        ("filelist_places365-standard.tar", listing, "places365_test.txt"),
+    ]:
+        with tarfile.open(manual / name, "w") as archive:
+            archive.add(file, member)
+    in_every_child(ACCEPT_ANY_ARCHIVE)
+    preprocessing = Preprocessing((8, 8, 1), 1.0, (0.5,), (1.0,))
+    images, _ = load_images("places365_small", preprocessing, tfds_dir=str(tmp_path))
+    np.testing.assert_array_equal(images, np.full((1, 8, 8, 1), 255))
+    said = capfd.readouterr().err
+    assert "needs 4.74GB" in said and str(manual) in said and "train_256" not in said
+    assert not (tmp_path / "places365_small").exists()  # which TFDS would take for all of it
 
 
 HIDE_TENSORFLOW = """

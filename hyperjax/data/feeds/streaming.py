@@ -49,6 +49,7 @@ def streamed_feed(
         workers = 0  # Each would need its own copy of images that are in memory.
     elif workers is None:
         workers = min(available_cores() - 1, MOST_WORKERS)
+    split.pictures.fetch()
     reader = _Reader(images, len(split.labels), seed, batch_size, pieces)
 
     def inputs(first_step: int) -> Generator[PyTree, None, None]:

@@ -37,6 +37,7 @@ def _decode(pictures: Pictures, view: View, title: str | None = None) -> tuple[n
         image = pictures.read(index, view.at_least)
         images[index], aspects[index] = view(image), image.width / image.height
 
+    pictures.fetch()
     in_threads(work, len(pictures), title)
     return images, aspects
 

@@ -45,6 +45,12 @@ class Pictures(ABC):
     def checksums(self) -> Checksums:
         """Of each image's stored bytes."""
 
+    def fetch(self) -> None:  # noqa: B027 (most images are here already)
+        """Bring the images to this machine now, rather than at the first `read`.
+
+        Call it before starting threads or workers, which Ctrl-C would not interrupt.
+        """
+
     def take(self, indices: Int[np.ndarray, " n"]) -> "Pictures":
         return Selection(self, indices)
 
@@ -69,6 +75,9 @@ class Selection(Pictures):
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
         return self.pictures.read(int(self.indices[index]), at_least)
 
+    def fetch(self) -> None:
+        self.pictures.fetch()
+
     def fingerprint(self) -> str:
         return digest(self.pictures.fingerprint(), self.indices)
 
@@ -87,6 +96,9 @@ class _EightBits(Pictures):
 
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
         return eight_bits(self.pictures.read(index, at_least), self.pixel_range)
+
+    def fetch(self) -> None:
+        self.pictures.fetch()
 
     def fingerprint(self) -> str:
         return self.pictures.fingerprint()

@@ -59,6 +59,7 @@ def _describe(pictures: Pictures) -> Float[np.ndarray, "n 8"]:
         if is_deep(image) and len(values := opaque_values(image)):
             rows[index, 3:] = nominal_peak(image), *_spread(values)
 
+    pictures.fetch()
     in_threads(describe, len(pictures), "Checking images")
     return rows
 

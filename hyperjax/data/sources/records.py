@@ -1,43 +1,44 @@
 """The files in which TFDS keeps examples, ArrayRecord or TFRecord, read without TensorFlow."""
 
 import contextlib
+import functools
 import io
 import zlib
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from etils import epath
 from jaxtyping import Int
 from PIL import Image
-from tqdm import tqdm
 
 from hyperjax.data.images.cache import cached
 from hyperjax.data.images.decoding import decode
 from hyperjax.data.images.pictures import Pictures
+from hyperjax.data.sources import shards
 from hyperjax.errors import UserError
 from hyperjax.hashing import Checksums, checksum, digest
+
+OPEN_FILES = 64  # in each process. ImageNet has 1,024, which is also the usual limit.
 
 
 class _ArrayRecords:
     """A record's address is its number in the file."""
 
     def __init__(self, file: str) -> None:
-        from array_record.python.array_record_data_source import ArrayRecordDataSource
-
-        self.file, self.source = file, ArrayRecordDataSource(file)
-
-    def __iter__(self) -> Iterator[tuple[int, bytes]]:
         from array_record.python.array_record_module import ArrayRecordReader
 
-        # Unlike the source, a reader fetches many records with one request.
-        with contextlib.closing(ArrayRecordReader(self.file, "readahead_buffer_size:0")) as reader:
-            for start in range(0, count := reader.num_records(), 64):
-                yield from enumerate(reader.read(start, min(start + 64, count)), start)
+        options = "readahead_buffer_size:0,max_parallelism:0"  # for random access
+        self.reader = ArrayRecordReader(file, options, file_reader_buffer_size=2**15)
+        if not self.reader.ok():
+            self.reader.close()  # which raises the reason
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        for start in range(0, count := self.reader.num_records(), 64):
+            yield from enumerate(self.reader.read(start, min(start + 64, count)), start)
 
     def __getitem__(self, address: int) -> bytes:
-        return self.source[address]
+        return self.reader.read([address])[0]
 
 
 class _TFRecords:
@@ -54,14 +55,14 @@ class _TFRecords:
         return stream.read(length + 4)[:-4]
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
-        with epath.Path(self.file).open("rb") as stream:
+        with Path(self.file).open("rb") as stream:
             address = 0
             while record := self._next(stream):
                 yield address, record
                 address = stream.tell()
 
     def __getitem__(self, address: int) -> bytes:
-        with epath.Path(self.file).open("rb") as stream:
+        with Path(self.file).open("rb") as stream:
             stream.seek(address)
             return self._next(stream)
 
@@ -72,7 +73,8 @@ FILE_FORMATS = {"array_record": _ArrayRecords, "tfrecord": _TFRecords}
 class RecordPictures(Pictures):
     """The images in a split's files, and their whole-number features.
 
-    The first use reads every record once, for its address, features and checksum, and caches that.
+    The first use reads every record once, for its address, features and checksum, and keeps that
+    index beside the files. Files in a bucket are copied to this machine when an image is needed.
     """
 
     is_prepared = True
@@ -80,12 +82,10 @@ class RecordPictures(Pictures):
     def __init__(
         self, files: list[str], file_format: str, image: str, features: tuple[str, ...]
     ) -> None:
-        _allow_open_files(4 * len(files) + 1024)
-        self.image = image
-        with _naming_damage(str(epath.Path(files[0]).parent)):
-            stats = [epath.Path(file).stat() for file in files]
-            self.shards: list[Any] = [FILE_FORMATS[file_format](file) for file in files]
-        self.state = digest(files, [(stat.length, stat.mtime) for stat in stats], image)
+        self.file_format, self.image, self._local_files = file_format, image, list[str]()
+        with _naming_damage(files[0].rpartition("/")[0]):
+            self.shards = shards.describe(files)
+        self.state = digest(files, [(shard.size, shard.mtime) for shard in self.shards], image)
         (table,) = cached(digest("table", self.state, features), lambda: self._index(features))
         self.shard_of, self.addresses = table[:, 0].astype(np.int32), table[:, 1].copy()
         self._fingerprint, self._checksums = digest(table[:, 2]), table[:, 3].astype(np.uint64)
@@ -96,28 +96,38 @@ class RecordPictures(Pictures):
     def _index(self, features: tuple[str, ...]) -> tuple[np.ndarray]:
         def scan(number: int) -> np.ndarray:
             rows = []
-            with _naming_damage(self.shards[number].file):
-                for address, record in self.shards[number]:
+            with self._records(number) as records:
+                for address, record in records:
                     example = _parse(record)
                     image = example[self.image].bytes_list.value[0]
                     values = [example[name].int64_list.value[0] for name in features]
-                    rows.append([number, address, zlib.crc32(image), checksum(image), *values])
-            return np.array(rows, np.int64).reshape(-1, 4 + len(features))
+                    rows.append([address, zlib.crc32(image), checksum(image), *values])
+            return np.array(rows, np.int64).reshape(-1, 3 + len(features))
 
-        count = len(self.shards)
-        with ThreadPoolExecutor(16) as pool:
-            tables = pool.map(scan, range(count))
-            bar = tqdm(tables, "Reading labels", count, leave=False, disable=None, delay=2)
-            return (np.concatenate(list(bar)),)
+        key = digest(self.image, features)
+        if (tables := shards.stored_indexes(self.shards, key)) is None:
+            self.fetch()
+            tables = shards.scan_once(self.shards, key, scan)
+        return (np.concatenate([np.insert(t, 0, shard, axis=1) for shard, t in enumerate(tables)]),)
+
+    @contextlib.contextmanager
+    def _records(self, number: int) -> Iterator[Any]:
+        self.fetch()
+        shard, file = self.shards[number], self._local_files[number]
+        with _naming_damage(file if file == shard.file else f"{file}, the copy of {shard.file}"):
+            yield _opened(self.file_format, file, self.state)
 
     def __len__(self) -> int:
         return len(self.addresses)
 
+    def fetch(self) -> None:
+        self._local_files = self._local_files or shards.on_this_machine(self.shards)
+
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
-        shard, address = self.shards[self.shard_of[index]], int(self.addresses[index])
-        with _naming_damage(shard.file):
-            encoded = _parse(shard[address])[self.image].bytes_list.value[0]
-        return decode(io.BytesIO(encoded), f"at {address} in {shard.file}", at_least)
+        number, address = self.shard_of[index], int(self.addresses[index])
+        with self._records(number) as records:
+            encoded = _parse(records[address])[self.image].bytes_list.value[0]
+        return decode(io.BytesIO(encoded), f"at {address} in {self.shards[number].file}", at_least)
 
     def fingerprint(self) -> str:
         return self._fingerprint
@@ -127,13 +137,10 @@ class RecordPictures(Pictures):
         return self._checksums
 
 
-def _allow_open_files(count: int) -> None:
-    """ArrayRecord keeps each file open. ImageNet has 1,024, which is also the usual limit."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard))
+@functools.lru_cache(OPEN_FILES)
+def _opened(file_format: str, file: str, state: str) -> Any:
+    """A file closes when it leaves this cache. A new `state` opens one that has been replaced."""
+    return FILE_FORMATS[file_format](file)
 
 
 def _parse(record: bytes) -> Any:
