@@ -42,3 +42,10 @@ def evaluate() -> None:
     from hyperjax.cli.evaluate import run
 
     run()
+
+
+def check() -> None:
+    use_huge_pages()
+    from hyperjax.cli.check import run
+
+    run()

@@ -1,7 +1,6 @@
 """Keeping two experiments, and two running commands, out of one work directory."""
 
 import contextlib
-import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -39,18 +38,28 @@ def check_same_experiment(workdir: epath.Path, record: Record) -> None:
         raise UserError("\n".join([*lines, *differences.values()]))
 
 
-@contextlib.contextmanager
-def claim(workdir: epath.Path, record: Record) -> Iterator[None]:
-    """Make `workdir` and keep other runs out, once all hosts agree on the run and share it."""
+def check_hosts_agree(record: Record) -> None:
     cadence = {key: record.config.train[key] for key in _CADENCE}
     mine = record.identity() | cadence | {"data (bytes)": record.contents}
-    (leaders, token), *others = parallel.from_every_host([mine, uuid.uuid4().hex])
-    for host, (theirs, _) in enumerate(others, 1):
+    leaders, *others = parallel.from_every_host(mine)
+    for host, theirs in enumerate(others, 1):
         if differences := _differences(theirs, leaders):
             lines = [f"host {host} runs a different experiment from host 0.", *differences.values()]
             raise UserError("\n".join(lines))
 
-    marker = workdir / f".shared-{token}"
+
+def check_shared(workdir: epath.Path) -> None:
+    if hosts := parallel.hosts_without(workdir):
+        raise UserError(
+            f"host {hosts[0]} does not share host 0's work directory: "
+            "use a gs:// path, or a file system that all hosts mount"
+        )
+
+
+@contextlib.contextmanager
+def claim(workdir: epath.Path, record: Record) -> Iterator[None]:
+    """Make `workdir` and keep other runs out, once all hosts agree on the run and share it."""
+    check_hosts_agree(record)
     with contextlib.ExitStack() as held:
 
         def create() -> None:
@@ -58,17 +67,9 @@ def claim(workdir: epath.Path, record: Record) -> Iterator[None]:
             if not files.is_remote(workdir):
                 _lock(workdir, held)
             check_same_experiment(workdir, record)  # another may have begun while data was read
-            marker.write_text("")
 
         parallel.on_leader(create)
-        seen = parallel.from_every_host(marker.exists())
-        if parallel.is_leader():
-            marker.unlink()
-        if not all(seen):
-            raise UserError(
-                f"host {seen.index(False)} does not share host 0's work directory: "
-                "use a gs:// path, or a file system that all hosts mount"
-            )
+        check_shared(workdir)
         yield
 
 
