@@ -1,5 +1,6 @@
 """`check.py` on two real processes, and each of its checks against a fault that it must find."""
 
+import functools
 import itertools
 import re
 import shutil
@@ -25,10 +26,11 @@ def contents(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def test_two_hosts_pass_and_leave_a_run_untouched(command, host_flags, tiny_settings, tmp_path):
+def test_two_hosts_pass_and_leave_a_run_untouched(command, host_flags, tiny_data, tmp_path):
     before = contents(workdir := shutil.copytree(A_RUN, tmp_path / "run"))
     flags = f"--workdir={workdir}", "--seconds=0"
-    hosts = [command("check.py", *flags, *own, settings=tiny_settings) for own in host_flags()]
+    settings = {"data.path": tiny_data, "model.backbone": "wrn-10-1", "model.head": "linear"}
+    hosts = [command("check.py", *flags, *own, settings=settings) for own in host_flags()]
     leader, other = (host.finish() for host in hosts)
     assert re.findall(r"^ok +(\w+)", leader, re.MULTILINE) == list(selfcheck.CHECKS)
     assert "2 × cpu, in 2 process" in leader and "geometry" not in other
@@ -55,7 +57,7 @@ def test_a_small_error_on_one_device_fails_the_geometry(monkeypatch, factor):
         return dist(x, y, c) * jnp.where(jax.lax.axis_index("devices") == 3, factor, 1)
 
     monkeypatch.setattr(poincare, "dist", faulty)
-    jax.clear_caches()
+    monkeypatch.setattr(geometry, "_compute", functools.partial(geometry._compute))  # trace anew
     with pytest.raises(UserError, match=r"exceed their targets: poincare\.dist"):
         geometry.check_geometry()
 

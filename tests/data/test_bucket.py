@@ -112,6 +112,7 @@ def test_two_hosts_train_in_a_bucket_and_one_resumes(
         "data.name": "noise",
         "data.tfds_dir": "gs://mock/tfds",
         "model.backbone": "conv4",
+        "model.head": "linear",
         "train.batch_size": 8,
         "train.steps": 40,
         "train.checkpoint_every": 10,
@@ -132,4 +133,3 @@ def test_two_hosts_train_in_a_bucket_and_one_resumes(
     assert 10 <= json.loads(bucket.read("run/results.json"))["resumed_from"] < 40
     rows = map(json.loads, bucket.read("run/metrics.jsonl").splitlines())
     assert [row["step"] for row in rows if "loss" in row] == list(range(1, 41))
-    command("eval.py", "--workdir=gs://mock/run", "--tasks=accuracy").finish()

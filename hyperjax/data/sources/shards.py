@@ -26,7 +26,8 @@ INDEX_FOLDER = "hyperjax-index"
 
 logger = logging.getLogger(__name__)
 
-T, U = TypeVar("T"), TypeVar("U")
+T = TypeVar("T")
+U = TypeVar("U")
 
 
 class Shard(NamedTuple):
@@ -145,5 +146,6 @@ def _copy(shard: Shard) -> None:
 
 
 def _in_threads(work: Callable[[T], U], items: Sequence[T], title: str) -> list[U]:
-    bar = {"desc": title, "unit": "file", "leave": False, "disable": None, "delay": 2}
-    return thread_map(work, items, max_workers=THREADS, **bar)
+    return thread_map(
+        work, items, max_workers=THREADS, desc=title, leave=False, disable=None, delay=2
+    )
