@@ -81,7 +81,12 @@ def choose_framing(
         raise UserError(f"Images can have 1 or 3 channels, not {channels}.")
     if isinstance(pictures, FeatureRows) and earlier is None:
         return Framing(CentreCrop((1, 1, pictures.array.shape[-1])), None, takes_features=True)
-    if earlier is not None and earlier.preprocessing.takes_features:
+    # Evaluation needs no training image, and a bucket's would all be copied for a sample.
+    if (
+        earlier
+        and not earlier.format_1
+        and (pictures.is_prepared or earlier.preprocessing.takes_features)
+    ):
         return Framing.of(earlier.preprocessing)
     found = survey(pictures.sample(SAMPLE) if pictures.is_prepared else pictures)
     if earlier is not None:
