@@ -9,11 +9,10 @@ _UNSCALED = {"model.feature_norm": None}
 
 VARIANTS = {
     "resnet50": {"model.pretrained": "timm/resnet50.a1_in1k"},
-    "dinov2": {
-        "model.pretrained": "timm/vit_small_patch14_dinov2.lvd142m",
-        "train.learning_rate": 0.01,
-    },
+    "dinov2": {"model.pretrained": "timm/vit_small_patch14_dinov2.lvd142m"},
     **{name: keys and keys | _UNSCALED for name, keys in HEAD_VARIANTS.items()},
+    # Near the origin, the Poincaré head's logits are four times a linear head's.
+    "linear": HEAD_VARIANTS["linear"] | {"model.feature_norm": 2.8, "train.learning_rate": 0.01},
     "unfrozen": {"model.freeze_backbone": False} | _UNSCALED,
 }
 

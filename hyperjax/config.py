@@ -35,6 +35,9 @@ def default_config() -> ConfigDict:
     data = config.data = ConfigDict()
     data.name = "digits"  # a TFDS data set, or scikit-learn's digits
     data.path = placeholder(str)  # read this folder instead: .npz files, or class folders
+    data.taxonomy = placeholder(
+        str
+    )  # a CSV file of the tree over the classes; None: beside the data
     data.tfds_dir = placeholder(str)  # None: TFDS's own, ~/tensorflow_datasets
     data.validation_fraction = 0.0  # share of the training images held out for tuning
     data.image_size = placeholder(int)  # None: the images' own if all share one up to 256, or 64
@@ -136,6 +139,7 @@ _ARGUMENTS = tuple(f"{part}_args" for part in PARTS)
 _INCIDENTAL = (
     "variant",
     "data.path",
+    "data.taxonomy",
     "data.tfds_dir",
     "data.workers",
     "train.checkpoint_every",

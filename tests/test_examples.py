@@ -8,6 +8,7 @@ from scipy.spatial.distance import cdist
 
 from hyperjax.cli.settings import load_config
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
+from hyperjax.manifolds import trees
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -65,3 +66,11 @@ def test_metric_learning_scores_recall_on_unseen_classes(variant, tmp_path, monk
     assert 0.5 < results["test_recall_at_1"] < 1
     if variant == "hyperbolic":
         assert list(evaluate(tmp_path, Settings(data=arrays, trust_code=True))) == ["geometry"]
+
+
+def test_a_hierarchy_is_reconstructed_from_its_closure(tmp_path, monkeypatch, capsys):
+    pairs = trees.ancestor_pairs((np.arange(121) - 1) // 3)
+    np.savetxt(tmp_path / "closure.csv", pairs, "n%d", ",", header="node,ancestor", comments="")
+    monkeypatch.setattr("sys.argv", ["", str(tmp_path / "closure.csv")])
+    rank, precision, euclidean_rank, _ = printed_numbers("embed_wordnet.py", capsys)
+    assert rank < 1.5 and precision > 0.85 and rank < euclidean_rank

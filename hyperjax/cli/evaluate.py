@@ -20,7 +20,7 @@ from hyperjax.experiment.delta import delta_of_file, delta_of_pretrained
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.geometry import Geometry
 from hyperjax.experiment.exporting import export
-from hyperjax.experiment.prediction import KNOWN_SHARE, predict
+from hyperjax.experiment.prediction import CONFIDENCE, KNOWN_SHARE, predict
 from hyperjax.experiment.result_files import prepare_folder
 from hyperjax.experiment.settings import Settings, options_of, shipped_evaluators
 from hyperjax.report.tables import Table, percent, printable
@@ -29,7 +29,7 @@ FLAGS = flags.FLAGS
 SHOWN_PREDICTIONS = 20
 
 _OPTIONS = options_of(shipped_evaluators())
-_FOR_PREDICT = ("support", "known_share", "outlier_score")
+_FOR_PREDICT = ("support", "known_share", "outlier_score", "confidence")
 _LISTS = {
     "workdir": "The run. Several are compared.",
     "tasks": f"Of {', '.join(kind.name for kind in shipped_evaluators())}, or your own as "
@@ -61,6 +61,11 @@ def run() -> None:
     flags.DEFINE_integer("seed", 0, "Of the attacks and of every sample.", lower_bound=0)
     flags.DEFINE_float(
         "known_share", KNOWN_SHARE, "With --predict: the share of known images not called unknown."
+    )
+    flags.DEFINE_float(
+        "confidence",
+        CONFIDENCE,
+        "With --predict and a taxonomy: the probability that a node needs.",
     )
     flags.DEFINE_bool("trust_code", False, "Let the run import the code that it names.")
     options, argv = split_settings(sys.argv, "--option.")
@@ -120,6 +125,8 @@ def _predict(workdir: str) -> None:
     tables = []
     if "classes" in arrays:
         columns = {"File": arrays["files"], "Class": arrays["classes"]}
+        if "nodes" in arrays:
+            columns["Sure of"] = arrays["nodes"]
         if "unknown" in arrays:
             columns["Unknown"] = np.where(arrays["unknown"], "yes", "no")
         shares = map(percent, arrays["probabilities"].max(-1))

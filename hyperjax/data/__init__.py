@@ -10,6 +10,7 @@ from hyperjax.data.fewshot import load_fewshot_dataset
 from hyperjax.data.images.loading import Images, LazyImages
 from hyperjax.data.preprocessing import Earlier
 from hyperjax.data.sources.memory import Source
+from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.data.unlabelled import load_images, preprocess
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "Preprocessing",
     "Source",
     "Split",
+    "Taxonomy",
     "batch_feed",
     "draw_episodes",
     "episode_feed",

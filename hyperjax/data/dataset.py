@@ -11,6 +11,7 @@ from hyperjax.data.images.loading import Images, LazyImages
 from hyperjax.data.images.pictures import ArrayPictures, Pictures
 from hyperjax.data.images.views import CentreCrop
 from hyperjax.data.sources.examples import listed
+from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.hashing import row_checksums
 
 
@@ -102,7 +103,7 @@ class Dataset:
         fingerprint: Names the images and labels, wherever they are stored.
         contents: A hash of every label and every image's bytes, where that takes only a sample.
         overlap: How many "test" and "validation" images are equal to a training image.
-        superclasses: The superclass of each class, where the data has a hierarchy.
+        taxonomy: The tree over the classes, if there is one. Training labels may name its nodes.
         first_label: The number, 0 or 1, that the first line of `classes.txt` names, if it is read.
     """
 
@@ -113,12 +114,17 @@ class Dataset:
     fingerprint: str
     contents: str
     overlap: dict[str, int]
-    superclasses: Int[np.ndarray, " classes"] | None = None
+    taxonomy: Taxonomy | None = None
     first_label: int | None = None
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """Those of the training labels that are classes, and not nodes above them."""
+        return self.train.class_names[: len(self.taxonomy.lineages) if self.taxonomy else None]
 
     def describe(self) -> str:
         """What was read, for a person to check."""
-        names, (height, width, channels) = self.train.class_names, self.preprocessing.shape
+        names, (height, width, channels) = self.class_names, self.preprocessing.shape
         inputs = f"Inputs are {height} × {width} {'colour' if channels == 3 else 'grey'} pixels"
         if self.preprocessing.takes_features:
             inputs = f"Inputs are {channels:,} features, so there is no backbone or augmentation"
@@ -130,4 +136,10 @@ class Dataset:
                 lines.append(f"  {part}: {len(split.labels):,} images, {split.origin}")
             if count := self.overlap.get(part):
                 lines[-1] += f"; {count:,} of them are also training images"
+        if self.taxonomy:
+            levels = enumerate(self.taxonomy.levels)
+            sizes = [f"{len(self.taxonomy.nodes(k)):,} of {name!r}" for k, name in levels]
+            lines.append(f"  taxonomy: {', '.join(sizes)}")
+            if count := int(np.sum(self.train.labels >= len(names))):
+                lines[-1] += f"; {count:,} training images are labelled above their class"
         return "\n".join(lines)

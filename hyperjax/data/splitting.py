@@ -14,11 +14,12 @@ def hold_out(
     random: np.random.RandomState,
     format_1: bool = False,
     seen: Checksums | None = None,
+    classes: int | None = None,
 ) -> tuple[Split, Split]:
     """Set aside `fraction` of each class: one image or more, but never the class's last.
 
     Equal images count once and stay together, except in a run of format 1. An image whose mark is
-    among those `seen` is never set aside.
+    among those `seen` is never set aside, and nor is one whose label is beyond the `classes`.
     """
     marks = np.arange(len(split.labels)) if format_1 else split.marks[0]
     _, firsts, group_of = np.unique(marks, return_index=True, return_inverse=True)
@@ -26,7 +27,7 @@ def hold_out(
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
     is_held = np.zeros(len(marks), bool)
     is_seen = np.zeros(len(marks), bool) if seen is None else is_among(split, seen)
-    for members in np.split(by_class, np.cumsum(np.bincount(split.labels[firsts]))[:-1]):
+    for members in np.split(by_class, np.cumsum(np.bincount(split.labels[firsts]))[:-1])[:classes]:
         count = min(max(round(fraction * len(members)), 1), len(members) - 1)
         is_held[members[~is_seen[members]][:count]] = True
     if not is_held.any() and is_seen.any():

@@ -23,7 +23,7 @@ def check_config(config: ConfigDict) -> Task:
     task, model = task_of(config), config.model
     network.backbone_of(config)
     network.head_of(config, 2, model.curvature)
-    task.criterion.bind("outputs", "targets", c=None)
+    task.criterion.bind("outputs", "targets", c=None, taxonomy=None)
     task.check()
     if model.sphere and model.clip_radius is None:
         raise UserError("model.sphere needs a radius: set model.clip_radius")

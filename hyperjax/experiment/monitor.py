@@ -21,18 +21,20 @@ class Monitor:
         self._images_per_step = plan.task.images_per_step
         self._config, self._first, self._total = run.config, run.step, total
         self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
-        self._logs = Logs(run.workdir, keep_until=run.step) if parallel.is_leader() else None
+        self._logs = Logs(run.workdir, keep_until=run.step or -1) if parallel.is_leader() else None
         # Closest at first, when embeddings move most; tens, to end on whole dispatches.
         shares = np.linspace(0, 1, _TRACKED_STEPS + 1)[1:] ** 2
         self.tracked_steps = {min(math.ceil(share * total / 10) * 10, total) for share in shares}
         labels, firsts = np.unique(split.labels, return_index=True)
-        self._labels = labels[:_TRACKED_IMAGES].tolist()
-        self._images = split.images[firsts[:_TRACKED_IMAGES]]
+        count = min(_TRACKED_IMAGES, len(run.class_names))
+        self._labels, self._images = labels[:count].tolist(), split.images[firsts[:count]]
         self._status = {"loss": "?", "images/s": "?"}
         console.say(_describe(run))
         self._bar = console.progress_bar(
             "train", total=total, initial=run.step, unit="step", mininterval=1
         )
+        if run.step == 0:
+            self.track(run)
 
     def log_step(self, step: int, metrics: dict[str, float]) -> None:
         self._status["loss"] = f"{metrics['loss']:.4f}"
@@ -54,7 +56,7 @@ class Monitor:
 
     def track(self, run: Run) -> None:
         """Log where a few training images are embedded, if this is a step for it."""
-        if run.step in self.tracked_steps:
+        if run.step == 0 or run.step in self.tracked_steps:
             embeddings = run.on_inputs(self._images).embeddings.astype(float).round(6).tolist()
             if self._logs:
                 self._logs.paths(run.step, {"labels": self._labels, "embeddings": embeddings})

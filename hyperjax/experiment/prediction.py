@@ -12,6 +12,7 @@ from hyperjax.data.sources import folders
 from hyperjax.errors import UserError
 from hyperjax.evaluation import ood
 from hyperjax.evaluation.accuracy import probabilities
+from hyperjax.evaluation.hierarchy import back_off
 from hyperjax.evaluation.prototypes import prototype_scores
 from hyperjax.experiment import reference
 from hyperjax.experiment.reference import Reference
@@ -21,6 +22,7 @@ from hyperjax.report.tables import printable, to_csv
 
 RANKS = 5
 KNOWN_SHARE = 0.95
+CONFIDENCE = 0.9
 OUTLIER_SCORE = "combined"
 
 
@@ -32,6 +34,7 @@ def predict(
     support: data.Source | None = None,
     known_share: float = KNOWN_SHARE,
     outlier_score: str | None = None,
+    confidence: float = CONFIDENCE,
     trust_code: bool = False,
 ) -> dict[str, np.ndarray]:
     """Write `predictions.npz` and `predictions.csv`, and return the arrays of the first.
@@ -43,10 +46,12 @@ def predict(
         support: A few labelled images of each of some classes, to use in place of the run's own.
         known_share: The share of held-out known images that are not called unknown.
         outlier_score: One of those of `hyperjax.evaluation.ood_scores`.
+        confidence: With a taxonomy, the probability that a node needs in order to be named.
         trust_code: As for `load`.
     """
-    if not 0 < known_share < 1:
-        raise UserError(f"known_share must be above 0 and below 1, not {known_share}.")
+    for name, share in ("known_share", known_share), ("confidence", confidence):
+        if not 0 < share < 1:
+            raise UserError(f"{name} must be above 0 and below 1, not {share}.")
     run = parallel.together(lambda: load(workdir, trust_code=trust_code))
     images, names = parallel.together(lambda: _read(source, run.preprocessing))
     examples = parallel.together(lambda: support and data.load_support(support, run.preprocessing))
@@ -65,6 +70,8 @@ def predict(
         shares, class_names = probabilities(logits).astype(np.float32), np.array(classes)
         arrays |= {"classes": class_names[logits.argmax(-1)], "class_names": class_names}
         arrays["probabilities"] = shares
+        if run.record.taxonomy and not examples:
+            arrays |= _deepest_nodes(shares, run.record.taxonomy, confidence)
     unknown, verdict = _unknown(logits, features, known_images, outlier_score, known_share)
     arrays |= unknown
     if "threshold" not in unknown and examples:
@@ -79,6 +86,17 @@ def _read(source: Any, preprocessing: data.Preprocessing) -> tuple[data.Images, 
     for path in source if isinstance(source, list | tuple) else [source]:
         folders.existing(str(path))  # or a mistyped folder would be taken for a TFDS name
     return data.load_images(source, preprocessing)
+
+
+def _deepest_nodes(shares: np.ndarray, taxonomy: data.Taxonomy, confidence: float) -> dict:
+    """The root has no name, and neither has its level."""
+    levels, nodes, totals = back_off(shares, taxonomy.ancestors, confidence)
+    names = [*map(taxonomy.nodes, range(len(taxonomy.levels))), [""]]
+    return {
+        "nodes": np.array([names[level][node] for level, node in zip(levels, nodes, strict=True)]),
+        "node_levels": np.array([*taxonomy.levels, ""])[levels],
+        "node_probabilities": np.minimum(totals, 1).astype(np.float32),
+    }
 
 
 def _unknown(
@@ -126,5 +144,8 @@ def _write(
             columns[f"probability{suffix}"] = arrays["probabilities"][np.arange(len(label)), label]
     columns["outlier_score"] = arrays["outlier_scores"]
     columns["unknown"] = arrays.get("unknown", [""] * len(arrays["files"]))
+    if "nodes" in arrays:
+        found = arrays["nodes"], arrays["node_levels"], arrays["node_probabilities"]
+        columns |= dict(zip(["node", "node_level", "node_probability"], found, strict=True))
     rows = zip(*columns.values(), strict=True)
     files.write_text(folder / "predictions.csv", to_csv([list(columns), *rows]))

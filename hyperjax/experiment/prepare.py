@@ -80,11 +80,19 @@ def prepare(
         preprocessing = dataset.preprocessing
         if model and earlier is None:
             preprocessing = dataclasses.replace(preprocessing, mean=model.mean, std=model.std)
-        names, c = dataset.train.class_names, config.model.curvature
-        hashes = {"data": dataset.fingerprint} | fingerprints
-        held_out = digest(dataset.validation.marks[-1]) if dataset.validation else None
+        taxonomy, hashes = dataset.taxonomy, {"data": dataset.fingerprint} | fingerprints
+        if taxonomy and (taxonomy.coarse or task.criterion.takes("taxonomy")):  # it shapes training
+            hashes["data.taxonomy"] = digest(taxonomy.ancestors, taxonomy.covers)
         return dataset, Record(
-            config, names, preprocessing, c, hashes, dataset.contents, dataset.first_label, held_out
+            config,
+            dataset.class_names,
+            preprocessing,
+            config.model.curvature,
+            hashes,
+            dataset.contents,
+            dataset.first_label,
+            digest(dataset.validation.marks[-1]) if dataset.validation else None,
+            taxonomy,
         )
 
     inherited, first = (warm.seen, warm.earlier(config)) if warm else (None, None)
@@ -101,6 +109,7 @@ def prepare(
     else:
         dataset, record = fresh or read(first)
     check_same_experiment(path, record)
+    task = dataclasses.replace(task, taxonomy=dataset.taxonomy)
     _check_data(task, dataset)
 
     network = network_of(record)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 from hyperjax import files
 from hyperjax.config import default_config, experiment_keys, from_dict
-from hyperjax.data import Dataset, Earlier, Preprocessing
+from hyperjax.data import Dataset, Earlier, Preprocessing, Taxonomy
 from hyperjax.errors import UserError
 from hyperjax.experiment.values import check_values
 
@@ -32,6 +32,7 @@ class Record:
     contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
     first_label: int | None = None  # the number that the first line of `classes.txt` named
     validation: str | None = None  # a hash of the validation images
+    taxonomy: Taxonomy | None = None
     norm_factor: float = 1.0  # which brings the first features to `model.feature_norm`
     first_format: int = FORMAT_VERSION  # the one that the run began in
 
@@ -84,6 +85,7 @@ def read_record(workdir: epath.Path) -> Record:
 def _record(
     config: ConfigDict, class_names: list[str], preprocessing: dict[str, Any], **facts: Any
 ) -> Record:
+    facts["taxonomy"] = Taxonomy(**facts["taxonomy"]) if facts.get("taxonomy") else None
     record = Record(config, tuple(class_names), Preprocessing(**preprocessing), **facts)
     inputs = record.preprocessing
     (height, width, channels), mean, std = inputs.shape, inputs.mean, inputs.std
@@ -92,6 +94,7 @@ def _record(
         all(isinstance(text, str) for text in [*class_names, record.fingerprints["data"]])
         and all(type(number) is int for number in inputs.shape)
         and len(class_names) == len(set(class_names)) > 0
+        and (record.taxonomy is None or record.taxonomy.nodes(0) == class_names)
         and len(mean) == len(std) == channels
         and math.isfinite(sum([*positive, *mean, *(inputs.pixel_range or ())]))
         and min(positive) > 0 <= record.initial_curvature
@@ -128,7 +131,11 @@ def shares(results: dict[str, Any]) -> dict[str, float]:
 def write_record(workdir: epath.Path, record: Record) -> None:
     facts = dataclasses.asdict(record)
     config = facts.pop("config").to_dict()
-    for key in ("path", "tfds_dir"):  # so that evaluation finds the data from any directory
+    for key in (
+        "path",
+        "taxonomy",
+        "tfds_dir",
+    ):  # so that evaluation finds the data from any directory
         config["data"][key] = config["data"][key] and str(files.absolute(config["data"][key]))
     stored = {"format_version": FORMAT_VERSION, **config, "run": facts}
     files.write_json(workdir / "config.json", stored)

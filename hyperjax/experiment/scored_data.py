@@ -23,7 +23,7 @@ class ScoredData(NamedTuple):
     """
 
     split: data.Split
-    superclasses: np.ndarray | None
+    taxonomy: data.Taxonomy | None
     source: str
     notes: list[str]
     overlap: int = 0
@@ -51,11 +51,11 @@ def scored_data(run: Run, source: data.Source | None) -> ScoredData:
 def _own(dataset: data.Dataset) -> ScoredData:
     overlap = dataset.overlap["test"]
     notes = [f"{overlap:,} of the test images are also training images."] * bool(overlap)
-    return ScoredData(dataset.test, dataset.superclasses, dataset.contents, notes, overlap)
+    return ScoredData(dataset.test, dataset.taxonomy, dataset.contents, notes, overlap)
 
 
 def _unseen(run: Run, source: data.Source) -> ScoredData:
-    split, superclasses, is_set_apart = run.task.load_test_set(run, source)
+    split, taxonomy, is_set_apart = run.task.load_test_set(run, source)
     path = describe(source)
     notes = [f"Tested on {path}, which is not the data of its training."]
     if (marks := seen.read(run.workdir, run.record)) is not None:
@@ -73,4 +73,4 @@ def _unseen(run: Run, source: data.Source) -> ScoredData:
             f"is unknown which images in {path} it was trained on. Put new images in a folder "
             "named test."
         )
-    return ScoredData(split, superclasses, digest(split.marks, split.labels), notes)
+    return ScoredData(split, taxonomy, digest(split.marks, split.labels), notes)

@@ -5,8 +5,7 @@ import io
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, NamedTuple, ParamSpec
 
-import numpy as np
-
+from hyperjax.plot import palette
 from hyperjax.report.tables import printable
 
 P = ParamSpec("P")
@@ -29,7 +28,6 @@ STYLE = {
     "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "figure.dpi": 200,
 }
-MARKERS = "os^Dv<>PX*"  # so that lines differ in greyscale too
 
 
 class Plot(NamedTuple):
@@ -51,9 +49,11 @@ def plot(
         def render(*args: P.args, **kwargs: P.kwargs) -> Plot:
             import matplotlib.figure
             import matplotlib.style
+            from matplotlib.rcsetup import cycler
 
             png, pdf = io.BytesIO(), io.BytesIO()
-            with matplotlib.style.context(["default", STYLE]):
+            cycle = {"axes.prop_cycle": cycler(color=list(map(tuple, palette.colours(10))))}
+            with matplotlib.style.context(["default", STYLE, cycle]):
                 figure = matplotlib.figure.Figure((width, height), layout="constrained")
                 caption = draw(figure, *args, **kwargs)
                 figure.draw_without_rendering()
@@ -68,18 +68,9 @@ def plot(
     return decorate
 
 
-def colours(count: int) -> np.ndarray:
-    """One RGB row for each of `count` things."""
-    from matplotlib import colormaps
-
-    if count > 20:
-        return colormaps["turbo"](np.linspace(0.05, 0.95, count))[:, :3]
-    return colormaps["tab10" if count <= 10 else "tab20"](np.arange(count))[:, :3]
-
-
 def literal(name: str) -> str:
     """A user's name for something, safe from being read as a formula."""
-    return printable(name).replace("$", r"\$")
+    return palette.literal(printable(name))
 
 
 def legend(figure: Figure, handles: Mapping[str, Any], where: str, **options: Any) -> None:

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 
 from hyperjax.evaluation.spread import mean_and_spread
+from hyperjax.plot import colours, markers
 from hyperjax.report.canvas import (
-    MARKERS,
     Axes,
     Figure,
-    colours,
     legend,
     literal,
     plot,
@@ -75,7 +74,7 @@ def draw_lines(axes: Axes, series: Mapping[str, Samples]) -> dict[str, Any]:
         if xs := sorted(points):
             means, spreads = (np.array([points[x][k] for x in xs], float) for k in ("mean", "std"))
             axes.errorbar(xs, means, spreads, fmt="none", color=colour, capsize=2, linewidth=1)
-            (handles[name],) = axes.plot(xs, means, color=colour, marker=MARKERS[i % len(MARKERS)])
+            (handles[name],) = axes.plot(xs, means, color=colour, marker=markers(i + 1)[i])
     return handles
 
 

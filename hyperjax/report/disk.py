@@ -7,8 +7,10 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from hyperjax import plot as draw
 from hyperjax.evaluation.geometry import Points, Space, principal_plane
-from hyperjax.report.canvas import Axes, Figure, colours, legend, literal, plot
+from hyperjax.plot import colours
+from hyperjax.report.canvas import Axes, Figure, legend, literal, plot
 
 GRID = 700  # points along a side of the plot at which the head is asked
 NAMED_CLASSES = 20  # with more, a legend and a hyperplane for each would hide the plot
@@ -24,6 +26,7 @@ def disk(
     space: Space,
     outliers: Mapping[str, Points],
     classify: Callable[[jax.Array], jax.Array] | None = None,
+    kind: str = "class",
 ) -> str:
     """Embeddings by class. In two dimensions `classify`, from clipped features, adds regions."""
     axes, palette = figure.subplots(), colours(len(class_names))
@@ -32,18 +35,18 @@ def disk(
     outliers = {name: others @ plane for name, others in outliers.items()}
     extent, outline, circles = _frame(axes, space, np.concatenate([points, *outliers.values()]))
     where = "the Poincaré ball" if space.c else "Euclidean space"
-    caption = f"{len(points):,} test images in {where}, coloured by their true class."
+    caption = f"{len(points):,} test images in {where}, coloured by their true {kind}."
     if len(plane) > 2:
         axes.set_title(f"Projection of {len(plane)} dimensions: {kept:.0%} of the variance")
         caption += " The projection on their two principal axes shortens distances."
     elif len(plane) == 2 and classify is not None:
-        caption += _regions(axes, space, classify, palette, extent, outline)
+        caption += _regions(axes, space, classify, palette, extent, outline, circles)
 
-    axes.scatter(*points.T, 9, palette[labels], edgecolors="white", linewidths=0.25, zorder=4)
-    handles: dict[str, Any] = {}
-    if len(class_names) <= NAMED_CLASSES:
-        for name, colour in zip(class_names, palette, strict=True):
-            (handles[name],) = axes.plot([], [], "o", color=colour)
+    style: dict[str, Any] = {"s": 12, "edgecolors": "white", "linewidths": 0.25, "zorder": 4}
+    clouds = draw.points(points, labels, names=class_names, ax=axes, **style)
+    handles = dict(zip((class_names[label] for label in np.unique(labels)), clouds, strict=True))
+    if len(handles) > NAMED_CLASSES:
+        handles = {f"a test image, marked by {kind}": clouds[0]}
     for i, (name, others) in enumerate(outliers.items()):
         marker, shade = OUTLIER_MARKERS[i % len(OUTLIER_MARKERS)], ["0.1", "0.5"][i % 2]
         style = {"color": shade, "markersize": 3.2, "markeredgewidth": 0.5, "zorder": 3}
@@ -54,7 +57,11 @@ def disk(
 
 @plot(5.4, 4.2)
 def embedding_paths(
-    figure: Figure, paths: Float[np.ndarray, "steps n d"], names: Sequence[str], space: Space
+    figure: Figure,
+    paths: Float[np.ndarray, "steps n d"],
+    names: Sequence[str],
+    space: Space,
+    steps: Sequence[int],
 ) -> str:
     axes = figure.subplots()
     plane, _ = principal_plane(paths.reshape(-1, paths.shape[-1]))
@@ -69,7 +76,13 @@ def embedding_paths(
         axes.plot(*path[0], "o", color=colour, markerfacecolor="white", zorder=4)
         axes.plot(*path[-1], "o", color=colour, markersize=7, markeredgecolor="white", zorder=5)
         axes.annotate(literal(name), path[-1], (5, 5), textcoords="offset points", zorder=6)
-    legend(figure, handles, "lower center")
+    grey = {"color": "0.3", "linestyle": ""}
+    (handles[f"step {steps[0]:,}"],) = axes.plot(
+        [], [], marker="o", markerfacecolor="white", **grey
+    )
+    (handles[f"step {steps[-1]:,}"],) = axes.plot([], [], marker="o", markersize=7, **grey)
+    (handles["the way between"],) = axes.plot([], [], color="0.3", marker=">", linewidth=0.8)
+    legend(figure, handles, "lower center", ncols=3)
     return (
         f"The embeddings of {len(names)} training images as training goes on, "
         "from the hollow dot to the full one, which is labelled with the class."
@@ -108,10 +121,11 @@ def allowed_radius(figure: Figure, space: Space) -> str:
     axes, r = figure.subplots(), space.clip_radius or 0.0
     radius = space.c**-0.5
     norms = np.linspace(0, max(4 * radius, 1.1 * r), 200)
-    axes.axhline(radius, color="0.2", linewidth=1)
-    axes.plot(norms, space.reach(norms))
+    handles = {"the ball's boundary": axes.axhline(radius, color="0.2", linewidth=1)}
+    (handles["tanh(√c r)/√c"],) = axes.plot(norms, space.reach(norms))
     axes.plot([r, r, 0], [0, space.reach(r), space.reach(r)], "--", color="0.2", linewidth=1)
-    axes.plot(r, space.reach(r), "o", color="C3")
+    (handles["this run"],) = axes.plot(r, space.reach(r), "o--", color="0.2", linewidth=1)
+    legend(figure, handles, "lower center", ncols=3, columnspacing=1)
     axes.set(xlabel="Clip radius r", ylabel="Largest norm of an embedding")
     axes.set(xlim=(0, norms[-1]), ylim=(0, 1.05 * radius))
     return (
@@ -126,23 +140,21 @@ def _clip_label(space: Space) -> str:
 
 def _frame(axes: Axes, space: Space, points: Points) -> tuple[float, Any, dict[str, Any]]:
     """Draw the ball and the clip radius. Returns the half-width, the outline and legend entries."""
-    from matplotlib.patches import Circle
-
+    handles = {}
     if space.c:
         extent = space.c**-0.5
-        outline = axes.add_patch(Circle((0, 0), extent, fill=False, linewidth=1.2, zorder=2))
-        axes.set_axis_off()
+        outline = draw.disk(space.c, ax=axes, linewidth=1.2, zorder=2)
+        (handles["the ball's boundary"],) = axes.plot([], [], color="black", linewidth=1.2)
     else:
         extent, outline = 1.1 * np.abs(points).max() or 1.0, axes.patch
         axes.grid(visible=False)
         axes.spines[:].set_visible(True)
-    limit = extent * (1.03 if space.c else 1)
-    axes.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
+        axes.set(xlim=(-extent, extent), ylim=(-extent, extent), aspect="equal")
     if space.clip_radius is None:
-        return extent, outline, {}
+        return extent, outline, handles
     angles, reach = np.linspace(0, 2 * np.pi, 361), space.reach(space.clip_radius)
     (circle,) = axes.plot(reach * np.cos(angles), reach * np.sin(angles), "--", c="0.2", lw=0.8)
-    return extent, outline, {_clip_label(space): circle}
+    return extent, outline, handles | {_clip_label(space): circle}
 
 
 def _regions(
@@ -152,8 +164,11 @@ def _regions(
     palette: np.ndarray,
     extent: float,
     outline: Any,
+    handles: dict[str, Any],
 ) -> str:
     """Ask the head about a grid of points, so that any head is drawn as it really decides."""
+    from matplotlib.patches import Patch
+
     ticks = np.linspace(-extent, extent, GRID, dtype=np.float32)
     grid = np.stack(np.meshgrid(ticks, ticks), -1)
     norms = np.linalg.norm(grid, axis=-1, keepdims=True)
@@ -170,12 +185,16 @@ def _regions(
     tint = np.where(norms <= reach, 0.3, 0.13)
     image = 1 - tint * (1 - palette[winners])
     axes.imshow(image, origin="lower", extent=[-extent, extent] * 2).set_clip_path(outline)
+    handles["shade: the predicted class"] = Patch(color="0.7")
+    if space.clip_radius is not None:
+        handles["paler: beyond the clip radius"] = Patch(color="0.87")
     if not is_few:
         return " The background is the class that the head predicts."
     for logit, colour in zip(np.moveaxis(logits, -1, 0), palette, strict=True):
         if logit.min() < 0 < logit.max():
             line = axes.contour(ticks, ticks, logit, [0], colors=[colour], linewidths=0.9, zorder=1)
             line.set_clip_path(outline)
+            (handles["line: a class's logit is 0"],) = axes.plot([], [], color="0.5", linewidth=0.9)
     return (
         " The background is the class that the head predicts. On each line one class's logit "
         "is zero: for a Poincaré or Lorentz head, this is its geodesic hyperplane."

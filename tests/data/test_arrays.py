@@ -146,7 +146,7 @@ def test_class_names_that_cannot_be_right_are_refused(tmp_path, load, content, m
 )
 def test_superclasses(tmp_path, load, text):
     (save(tmp_path) / "superclasses.csv").write_bytes(text.encode())
-    assert load(tmp_path).superclasses.tolist() == [1, 0, 1]
+    assert load(tmp_path).taxonomy.ancestors[:, 1].tolist() == [1, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -227,7 +227,8 @@ def test_two_hosts_prepare_at_once_from_a_server_that_drops_a_connection(
     np.testing.assert_array_equal(dataset.train.images, IMAGES[dataset.train.labels])
     np.testing.assert_array_equal(dataset.test.images, IMAGES[5:6])
     assert dataset.train.class_names == tuple(f"fine{3 * i}" for i in range(12))
-    assert dataset.superclasses.tolist() == [i // 2 for i in range(12)]
+    assert len({(a, i // 2) for i, a in enumerate(dataset.taxonomy.ancestors[:, 1])}) == 6
+    assert len(dataset.taxonomy.nodes(1)) == 6
     assert tfds.read_labelled("cifar100", folder)[1] == tuple(f"coarse{i // 2}" for i in range(12))
 
 

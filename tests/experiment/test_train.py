@@ -59,7 +59,9 @@ def test_a_run_learns_and_leaves_the_documented_files(finished, read):
     assert rows[0]["learning_rate"] == pytest.approx(0.1)
     assert rows[-1]["loss"] < rows[0]["loss"] / 3
     assert rows[-1]["radius"] <= 2 and rows[-1]["clipped"] > 0.5 and rows[-1]["gradient_norm"] > 0
-    assert np.shape(read(finished, "paths.jsonl")[-1]["embeddings"]) == (3, 64)
+    paths = read(finished, "paths.jsonl")
+    assert [row["step"] for row in paths] == [0, 10, 20, 30]
+    assert np.shape(paths[-1]["embeddings"]) == (3, 64)
     (events,) = (finished / "tensorboard").iterdir()
     assert all(tag in events.read_bytes() for tag in (b"loss", b"radius", b"gradient_norm"))
 

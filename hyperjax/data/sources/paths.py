@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from hyperjax.data.sources import folders, labels, npz
+from hyperjax.data.sources import folders, labels, npz, taxonomies
 from hyperjax.data.sources.examples import Parts, Reading, part_in, report_left_out
 from hyperjax.data.sources.published import read_published
 from hyperjax.errors import UserError
@@ -52,6 +52,6 @@ def _read_folder(root: Path, reading: Reading) -> tuple[Parts, list[Path]]:
 
 
 def _report_unread(root: Path, used: list[Path]) -> None:
-    known = {"superclasses.csv", "readme.txt", "license.txt", *(file.name.lower() for file in used)}
+    known = {*taxonomies.FILES, "readme.txt", "license.txt", *(file.name.lower() for file in used)}
     names = [entry.name for entry in folders.entries(root) if entry.name.lower() not in known]
     folders.report_data_files(root, names)

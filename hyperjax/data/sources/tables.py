@@ -8,9 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 from bs4.dammit import UnicodeDammit
-from jaxtyping import Int
 
 from hyperjax.data.sources.examples import Reading, listed
 from hyperjax.errors import UserError
@@ -64,7 +62,7 @@ def read_rows(file: Path, delimiter: str) -> Iterator[Row]:
 
 def read_mapping(file: Path, key: str, value: str) -> dict[str, str]:
     """Two columns of a CSV file, found by their headings, as a dictionary in the file's order."""
-    headings, rows = _header_and_rows(file, key, value)
+    headings, rows = header_and_rows(file, key, value)
     header = [cell.lower() for cell in headings]
     mapping: dict[str, str] = {}
     for line, cells in rows:
@@ -85,7 +83,7 @@ def read_mapping(file: Path, key: str, value: str) -> dict[str, str]:
     return mapping
 
 
-def _header_and_rows(file: Path, *headings: str) -> tuple[list[str], Iterator[Row]]:
+def header_and_rows(file: Path, *headings: str) -> tuple[list[str], Iterator[Row]]:
     """Split at the delimiter that reveals the header."""
     for delimiter in DELIMITERS:
         for _, cells in (rows := read_rows(file, delimiter)):
@@ -110,13 +108,3 @@ def read_class_names(file: Path, low: int, high: int, reading: Reading) -> dict[
         f"{file} has {len(names)} names, but the labels run from {low} to {high}. It needs one "
         "line for each label, from 0 or from 1 up to the highest, and no header."
     )
-
-
-def read_superclasses(file: Path, class_names: tuple[str, ...]) -> Int[np.ndarray, " classes"]:
-    """The superclass of each class, numbered in the order of the superclasses' names."""
-    table = read_mapping(file, "class", "superclass")
-    superclass_of = {spaced(name): spaced(superclass) for name, superclass in table.items()}
-    if missing := [name for name in class_names if spaced(name) not in superclass_of]:
-        raise UserError(f"{file} gives no superclass for the classes {listed(missing)}.")
-    names = [superclass_of[spaced(name)] for name in class_names]
-    return np.unique(names, return_inverse=True)[1].astype(np.int32)

@@ -8,7 +8,7 @@ import numpy as np
 from hyperjax.evaluation import evaluate_accuracy
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Evaluator, Result
-from hyperjax.report.canvas import Figure, literal, plot
+from hyperjax.report.canvas import Figure, legend, literal, plot
 from hyperjax.report.sheets import Cell, Sheet, Values, count
 from hyperjax.report.tables import Table, percent
 
@@ -20,12 +20,10 @@ class Accuracy(Evaluator):
         return context.has_logits
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        superclasses = context.scored.superclasses
-        return {"superclasses": None if superclasses is None else np.asarray(superclasses).tolist()}
+        return {"superclasses": _superclasses(context)}
 
     def measure(self, context: Context) -> Result:
-        test, superclasses, *_ = context.scored
-        names = context.run.class_names
+        test, names, superclasses = context.test, context.run.class_names, _superclasses(context)
         values = evaluate_accuracy(context.outputs.logits, test.labels, names, superclasses)
         values["overlap"] = context.scored.overlap
         return Result(values, {"classes": class_accuracy(values)})
@@ -46,6 +44,11 @@ class Accuracy(Evaluator):
         yield Table("Accuracy by class (%)", ["Class", "Top-1", "Images"], rows)
 
 
+def _superclasses(context: Context) -> list[int] | None:
+    taxonomy = context.scored.taxonomy
+    return None if taxonomy is None else taxonomy.ancestors[:, 1].tolist()
+
+
 @plot(7.5, 3)
 def class_accuracy(figure: Figure, values: Values) -> str:
     by_class, calibration = figure.subplots(1, 2, width_ratios=[2, 1])
@@ -56,7 +59,7 @@ def class_accuracy(figure: Figure, values: Values) -> str:
         classes = sorted(classes, key=lambda row: row["accuracy"])[:NAMED_BARS]
     names = [literal(row["name"]) for row in classes]
     by_class.bar(range(len(classes)), [100 * (1 - row["accuracy"]) for row in classes])
-    by_class.axhline(100 * (1 - values["top1"]), color="0.2", linestyle="--", linewidth=1)
+    overall = by_class.axhline(100 * (1 - values["top1"]), color="0.2", linestyle="--", linewidth=1)
     slant = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     by_class.set_xticks(range(len(names)), names, **(slant if max(map(len, names)) > 3 else {}))
     by_class.set(title=title, ylabel="Test error (%)", ylim=(0, None))
@@ -65,11 +68,15 @@ def class_accuracy(figure: Figure, values: Values) -> str:
     count, confidence, accuracy = np.array(
         [[b["count"], b["confidence"], b["accuracy"]] for b in values["calibration_bins"]]
     ).T
-    calibration.plot([0, 100], [0, 100], color="0.2", linestyle="--", linewidth=1)
+    (diagonal,) = calibration.plot([0, 100], [0, 100], color="0.2", linestyle=":", linewidth=1)
     size = 6 + 90 * np.sqrt(count / count.max())
-    calibration.scatter(100 * confidence, 100 * accuracy, size, clip_on=False, zorder=3)
+    dots = calibration.scatter(100 * confidence, 100 * accuracy, size, clip_on=False, zorder=3)
     calibration.set(title="Calibration", xlabel="Confidence (%)", ylabel="Accuracy (%)")
     calibration.set(xlim=(0, 100), ylim=(0, 100))
+    marks = {"overall error": overall, "perfect calibration": diagonal}
+    legend(
+        figure, marks | {"a bin of images, larger if it holds more": dots}, "lower center", ncols=3
+    )
     return (
         "Left: the error of each class, with the overall error dashed. Right: accuracy against "
         "confidence; larger dots hold more images, and a calibrated model lies on the diagonal."

@@ -92,4 +92,7 @@ def _course_of_training(run: Run, space: Space) -> Iterator[tuple[str, Plot]]:
     if paths := read_rows(run.workdir / "paths.jsonl", run.step, {"labels", "embeddings"}):
         names = [run.class_names[label] for label in paths[0]["labels"]]
         embeddings = np.array([row["embeddings"] for row in paths])
-        yield "paths", disk.embedding_paths(embeddings, names, space)
+        yield (
+            "paths",
+            disk.embedding_paths(embeddings, names, space, [row["step"] for row in paths]),
+        )

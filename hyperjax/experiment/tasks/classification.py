@@ -21,21 +21,33 @@ class Classification(Task):
     def by_example(self) -> bool:
         return getattr(self.criterion.factory, "by_example", False)
 
+    def check_data(self, dataset: data.Dataset) -> None:
+        """Labels may be on any level of a taxonomy."""
+
     def loss(self, outputs: Outputs, batch: data.Batch, c: Curvature) -> tuple[Array, Metrics]:
         assert outputs.logits is not None
-        classes = outputs.logits.shape[-1]
-        targets = jax.nn.one_hot(batch.labels, classes)
+        targets = self._targets(batch.labels, outputs.logits)
         if batch.patches is not None:
             labels, shares = batch.patches
-            targets += shares[:, None] * (jax.nn.one_hot(labels, classes) - targets)
+            targets += shares[:, None] * (self._targets(labels, outputs.logits) - targets)
         return self.classification_loss(outputs, targets, c)
+
+    def _targets(self, labels: Array, logits: Array) -> Array:
+        """An inner node's label is shared among its classes as the network now believes.
+
+        Cross-entropy then has the gradient of -log P(one of those classes).
+        """
+        if not (self.taxonomy and self.taxonomy.coarse):
+            return jax.nn.one_hot(labels, logits.shape[-1])
+        possible = jax.numpy.asarray(self.taxonomy.covers)[labels]
+        return jax.nn.softmax(jax.lax.stop_gradient(logits), where=possible)
 
     def score(self, run: Run, split: data.Split, part: str) -> dict[str, float]:
         return {"accuracy": top1(run.on_inputs(split.images, part, _prediction), split.labels)}
 
     def load_test_set(self, run: Run, source: data.Source) -> tuple[data.Split, Any, bool]:
-        first_label = run.record.first_label
-        return data.load_test_set(source, run.preprocessing, run.class_names, first_label)
+        known = run.class_names, run.record.first_label, run.record.taxonomy
+        return data.load_test_set(source, run.preprocessing, *known)
 
 
 def _prediction(outputs: Any) -> Array:

@@ -33,6 +33,8 @@ class Task:
     """Subclass it, and write `loss` and `score`. Further fields are set by `task_args`."""
 
     config: ConfigDict
+    #: That of the training data. It is set once that has been read.
+    taxonomy: data.Taxonomy | None = dataclasses.field(default=None, kw_only=True)
 
     #: Whether the network ends in a head. Without one, `model.head` only chooses the geometry.
     has_head: ClassVar[bool] = False
@@ -58,17 +60,19 @@ class Task:
 
     def check_data(self, dataset: data.Dataset) -> None:
         """Refuse, before training, data that could not be scored after it."""
+        if dataset.taxonomy and dataset.taxonomy.coarse:
+            raise UserError(f"the task {self.config.task} cannot use labels above a class")
 
     def load_data(self, source: data.Source | None, **options: Any) -> data.Dataset:
         """`options` are the arguments that all loaders of `hyperjax.data` share."""
         settings = self.config.data
         options |= {"validation_fraction": settings.validation_fraction, "seed": self.config.seed}
-        return data.load_dataset(settings.name, source, **options)
+        return data.load_dataset(settings.name, source, taxonomy=settings.taxonomy, **options)
 
     def load_test_set(self, run: Run, source: data.Source) -> tuple[data.Split, Any, bool]:
         """Other data to test on, as `hyperjax.data.load_test_set` returns it."""
         dataset = self.dataset(source, data.Earlier(run.preprocessing))
-        return dataset.test, dataset.superclasses, False
+        return dataset.test, dataset.taxonomy, False
 
     def feed(self, split: data.Split) -> data.Feed:
         config = self.config
@@ -110,7 +114,7 @@ class Task:
         """The config's `train.loss` on smoothed targets, with the accuracy to log."""
         assert outputs.logits is not None
         smoothed = optax.smooth_labels(targets, self.config.train.label_smoothing)
-        result = self.criterion.make(outputs, smoothed, c=c)
+        result = self.criterion.make(outputs, smoothed, c=c, taxonomy=self.taxonomy)
         value, metrics = result if isinstance(result, tuple) else (result, {})
         accuracy = jnp.mean(outputs.logits.argmax(-1) == targets.argmax(-1))
         return value, {"accuracy": accuracy, **metrics}
@@ -135,4 +139,4 @@ def task_of(config: ConfigDict) -> Task:
     part = parts.configured(config, "task", TASKS)
     if not (isinstance(part.factory, type) and issubclass(part.factory, Task)):
         raise UserError(f"the task {part.name} must be a subclass of hyperjax.experiment.Task")
-    return part.make(config=config)
+    return part.make(config=config, taxonomy=None)

@@ -1,0 +1,139 @@
+"""Where the geometry pays: python benchmarks/hierarchy.py CONFIG OUTPUT [--config.KEY=VALUE ...]
+
+For each dimension, with full labels and with 90% of them one level coarser, every method gets the
+same number of trials on a fifth of the training images. Its best is then trained on all of them
+with each seed, and tested once. A frozen backbone's features stand in for its images.
+"""
+
+import argparse
+import contextlib
+import io
+import itertools
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import timing
+from frozen_features import folds, frozen_backbone
+
+from hyperjax.cli.launch import use_huge_pages
+from hyperjax.cli.settings import load_config, split_settings
+from hyperjax.config import override
+from hyperjax.evaluation import evaluate_hierarchy
+from hyperjax.experiment import load, train_and_evaluate
+from hyperjax.experiment.prepare import prepare
+
+FREE = {"model.clip_radius": None}
+BALL = FREE | {"model.head": "hierarchy_parts:BallPrototypes"}
+FLAT = FREE | {"model.head": "hierarchy_parts:Prototypes"}
+TREE = {"train.loss": "hierarchy_parts:with_tree"}
+LINEAR = FREE | {"model.head": "linear"}
+
+
+def scales(*values: float) -> list[dict]:
+    return [{"model.feature_scale": value} for value in values]
+
+
+def temperatures(*values: float) -> list[dict]:
+    return [{"model.head_args.temperature": value} for value in values]
+
+
+# Each method's keys, and two settings of what makes its logits sharp. Both are tried at each rate.
+METHODS = {
+    "linear": (LINEAR, scales(1, 4)),
+    "Poincaré MLR": ({}, [{"model.clip_radius": 1.0}, {"model.clip_radius": 2.3}]),
+    "Euclidean prototypes": (FLAT, temperatures(0.1, 0.3)),
+    "ball prototypes": (BALL, temperatures(0.1, 0.3)),
+    "Euclidean prototypes, tree loss": (FLAT | TREE, temperatures(0.1, 0.3)),
+    "ball prototypes, tree loss": (BALL | TREE, temperatures(0.1, 0.3)),
+}
+
+
+class Study:
+    def __init__(self, choice: str, settings: dict[str, str], output: Path) -> None:
+        if load_config(choice, settings)[1].model.freeze_backbone:
+            plan, frozen = frozen_backbone(choice, settings)
+            self.x = [frozen.features(s.images) for s in (plan.dataset.train, plan.dataset.test)]
+            self.x = [each / np.linalg.norm(self.x[0], axis=-1).mean() for each in self.x]
+        else:
+            plan = prepare(load_config(choice, settings)[1])
+            self.x = [plan.dataset.train.images, plan.dataset.test.images]
+        self.config = override(plan.record.config, {"model.feature_norm": None})
+        self.y, self.taxonomy = (
+            [plan.dataset.train.labels, plan.dataset.test.labels],
+            plan.dataset.taxonomy,
+        )
+        self.file = output
+        self.done = (
+            dict(map(json.loads, output.read_text().splitlines())) if output.exists() else {}
+        )
+
+    def score(self, keys: dict, is_coarse: bool, is_trial: bool) -> list[float]:
+        """Accuracy and mistake severity. Finished runs are kept in the output, and not repeated."""
+        if (name := json.dumps([keys, is_coarse, is_trial], sort_keys=True)) not in self.done:
+            self.done[name] = self._run(keys, is_coarse, is_trial)
+            with self.file.open("a") as file:
+                print(json.dumps([name, self.done[name]]), file=file)
+        return self.done[name]
+
+    def _run(self, keys: dict, is_coarse: bool, is_trial: bool) -> list[float]:
+        (x, x_test), (y, y_test), names = self.x, self.y, np.array(self.taxonomy.lineages)
+        labels = names[y, (folds(y, 10) > 0) * is_coarse]
+        if is_trial:  # Every image that keeps its label under coarse labels stays in training.
+            held = folds(y, 10) >= 8
+            x, labels, x_test, y_test = x[~held], labels[~held], x[held], y[held]
+        arrays = {"train": (x, labels), "test": (x_test, names[y_test, 0])}
+        with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
+            workdir, _ = train_and_evaluate(override(self.config, keys), folder, data=arrays)
+            run = load(workdir, trust_code=True)
+        logits, _, embeddings = run(x_test)
+        assert run.class_names == tuple(names[:, 0])
+        found = evaluate_hierarchy(
+            logits, embeddings, y_test, self.taxonomy.ancestors, run.curvature
+        )
+        return [found["accuracy"][0], found["severity"]]
+
+    def cell(self, method: str, dim: int, is_coarse: bool, rates: list[float], seeds: int) -> str:
+        keys, options = METHODS[method]
+        trials = [
+            keys | option | {"model.feature_dim": dim, "train.learning_rate": rate}
+            for option, rate in itertools.product(options, rates)
+        ]
+        best = max(trials, key=lambda trial: self.score(trial, is_coarse, True)[0])
+        scores = [self.score(best | {"seed": seed}, is_coarse, False) for seed in range(seeds)]
+        (accuracy, severity), spread = np.mean(scores, 0), np.std(scores, 0, ddof=1)
+        return f"{100 * accuracy:.1f} ± {100 * spread[0]:.1f} / {severity:.2f} ± {spread[1]:.2f}"
+
+
+def main() -> None:
+    use_huge_pages()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("config")
+    parser.add_argument("output", type=Path, help="a file that keeps each run's scores")
+    parser.add_argument("--dims", type=int, nargs="+", default=[2, 4, 16, 64])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.01, 0.03, 0.1])
+    parser.add_argument("--seeds", type=int, default=3)
+    settings, arguments = split_settings(sys.argv[1:], "--config.")
+    options = parser.parse_args(arguments)
+    study = Study(options.config, settings, options.output)
+    timing.print_setting("flax")
+    for is_coarse in False, True:
+        rows = (
+            [
+                method,
+                *(
+                    study.cell(method, dim, is_coarse, options.rates, options.seeds)
+                    for dim in options.dims
+                ),
+            ]
+            for method in METHODS
+        )
+        timing.print_table(
+            ["90% coarse" if is_coarse else "full labels", *map(str, options.dims)], rows
+        )
+
+
+if __name__ == "__main__":
+    main()

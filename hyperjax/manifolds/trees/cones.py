@@ -1,0 +1,48 @@
+"""Entailment cones (Ganea et al. 2018): each point claims the points behind it as descendants."""
+
+import jax.numpy as jnp
+
+from hyperjax.manifolds import poincare
+from hyperjax.manifolds._numerics import Constant
+from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._shapes import Scalar, Vector
+
+
+@operation
+def cone_energy(x: Vector, y: Vector, c: Constant, aperture: Constant = 0.1) -> Scalar:
+    """The angle by which y lies outside the cone of x, or 0 if it is inside.
+
+    The cone opens away from the origin, with a half-angle ψ given by sin ψ = K (1 - c|x|²) / √c|x|.
+    Near the origin, where that would pass 1, it is a half-space. The origin's holds every point.
+
+    Args:
+        x: The ancestor, on the ball.
+        y: The descendant, on the ball.
+        c: The curvature is -c, with c above 0.
+        aperture: K.
+
+    >>> x = jnp.array([0.5, 0.0])
+    >>> print(f"{cone_energy(x, 1.5 * x, 1.0):.2f} {cone_energy(x, 0.5 * x, 1.0):.2f}")
+    0.00 2.99
+    """
+    # The ball keeps angles, and moving x to the origin turns none of its directions.
+    outward, has_cone = _unit(x)
+    towards, is_apart = _unit(poincare.mobius_add(-x, y, c))
+    # Unlike an arccosine, this keeps small angles, and has a gradient at them.
+    angle = 2 * jnp.arctan2(_length(towards - outward), _length(towards + outward) + ~is_apart)
+    reach, width = jnp.sqrt(c) * _length(x), 2 * aperture / poincare.conformal_factor(x, c)
+    is_narrow = width < reach
+    sine = jnp.where(is_narrow, width, 0) / jnp.where(is_narrow, reach, 1)
+    half_angle = jnp.where(is_narrow, jnp.arcsin(sine), jnp.pi / 2)
+    return jnp.where(has_cone & is_apart, jnp.maximum(angle - half_angle, 0), 0 * angle)
+
+
+def _length(v: Vector) -> Scalar:
+    """With a gradient of 0 at 0."""
+    square = jnp.sum(v**2, -1)
+    return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
+
+
+def _unit(v: Vector) -> tuple[Vector, Scalar]:
+    length = _length(v)
+    return v / jnp.where(length > 0, length, 1)[..., None], length > 0
