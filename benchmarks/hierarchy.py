@@ -80,7 +80,7 @@ class Study:
 
     def _run(self, keys: dict, is_coarse: bool, is_trial: bool) -> list[float]:
         (x, x_test), (y, y_test), names = self.x, self.y, np.array(self.taxonomy.lineages)
-        labels = names[y, (folds(y, 10) > 0) * is_coarse]
+        labels = names[y, np.where(folds(y, 10) > 0, int(is_coarse), 0)]
         if is_trial:  # Every image that keeps its label under coarse labels stays in training.
             held = folds(y, 10) >= 8
             x, labels, x_test, y_test = x[~held], labels[~held], x[held], y[held]
@@ -113,7 +113,7 @@ def main() -> None:
     parser.add_argument("config")
     parser.add_argument("output", type=Path, help="a file that keeps each run's scores")
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 4, 16, 64])
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.01, 0.03, 0.1])
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.003, 0.01, 0.03])
     parser.add_argument("--seeds", type=int, default=3)
     settings, arguments = split_settings(sys.argv[1:], "--config.")
     options = parser.parse_args(arguments)

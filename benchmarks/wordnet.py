@@ -10,7 +10,7 @@ import timing
 from hyperjax.manifolds import trees
 
 EXAMPLE = runpy.run_path(str(Path(__file__).parent.parent / "examples" / "embed_wordnet.py"))
-RATES = {"hyperbolic": (0.1, 0.3, 1.0), "Euclidean": (0.3, 1.0, 3.0)}
+RATES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 
 
 def trial(name: str, rate: float) -> list[str]:
@@ -28,6 +28,6 @@ def trial(name: str, rate: float) -> list[str]:
 if __name__ == "__main__":
     timing.print_setting("optax")
     timing.print_table(
-        ["geometry", "rate", "mean rank", "MAP", "time; the first of each compiles"],
-        (trial(name, rate) for name, rates in RATES.items() for rate in rates),
+        ["geometry", "rate", "mean rank", "MAP", "time, with compiling"],
+        (trial(name, rate) for name in EXAMPLE["SPACES"] for rate in RATES),
     )

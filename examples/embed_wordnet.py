@@ -18,9 +18,9 @@ import optax
 from hyperjax.manifolds import poincare, trees
 from hyperjax.optim import OnBall, riemannian_adam
 
-DIM, STEPS = 5, 600
+DIM, STEPS, RIVALS = 5, 2000, 32
 # For each geometry its c, and the best of the rates that `benchmarks/wordnet.py` tries.
-SPACES = {"hyperbolic": (1.0, 0.3), "Euclidean": (0.0, 1.0)}
+SPACES = {"hyperbolic": (1.0, 0.3), "Euclidean": (0.0, 0.3)}
 
 
 def read_pairs(file: str) -> np.ndarray:
@@ -29,25 +29,30 @@ def read_pairs(file: str) -> np.ndarray:
     return np.unique([row[:2] for row in rows], return_inverse=True)[1].reshape(-1, 2)
 
 
-def loss(points: OnBall, pairs: jax.Array, unrelated: jax.Array) -> jax.Array:
-    """Each ancestor must win a softmax over distances against all the nodes that are none."""
+def loss(points: OnBall, pairs: jax.Array, rivals: jax.Array, is_rival: jax.Array) -> jax.Array:
+    """Each ancestor must win a softmax over distances against the rivals that are no ancestors."""
     x, (nodes, ancestors) = points.value, pairs.T
-    rivals = jax.nn.logsumexp(-poincare.pairwise_dist(x, x, points.c), -1, where=unrelated)
-    return jax.nn.softplus(poincare.dist(x[nodes], x[ancestors], points.c) + rivals[nodes]).mean()
+    nearness = jnp.where(is_rival, -poincare.pairwise_dist(x[rivals], x, points.c), -1e9)
+    distances = poincare.dist(x[nodes], x[ancestors], points.c)
+    return jax.nn.softplus(distances + jax.nn.logsumexp(nearness, 0)[nodes]).mean()
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def embed(pairs: jax.Array, count: int, c: float, rate: float) -> jax.Array:
-    unrelated = ~jnp.eye(count, dtype=bool).at[*pairs.T].set(True)
+    is_rival = ~jnp.eye(count, dtype=bool).at[pairs[:, 1], pairs[:, 0]].set(True)
     optimiser = riemannian_adam(optax.warmup_cosine_decay_schedule(0, rate, STEPS // 10, STEPS))
 
-    def step(_: int, carry: tuple) -> tuple:
+    def step(carry: tuple, rivals: jax.Array) -> tuple:
         points, state = carry
-        updates, state = optimiser.update(jax.grad(loss)(points, pairs, unrelated), state, points)
-        return optax.apply_updates(points, updates), state
+        gradient = jax.grad(loss)(points, pairs, rivals, is_rival[rivals])
+        updates, state = optimiser.update(gradient, state, points)
+        return (optax.apply_updates(points, updates), state), None
 
     points = OnBall(1e-3 * jax.random.normal(jax.random.key(0), (count, DIM)), c)
-    return jax.lax.fori_loop(0, STEPS, step, (points, optimiser.init(points)))[0].value
+    # All nodes share a step's rivals, which makes their distances one matrix product.
+    rivals = jax.random.randint(jax.random.key(1), (STEPS, RIVALS), 0, count)
+    (points, _), _ = jax.lax.scan(step, (points, optimiser.init(points)), rivals)
+    return points.value
 
 
 if __name__ == "__main__":
