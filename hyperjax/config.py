@@ -194,6 +194,8 @@ def _with_values(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
                 if inner not in section:
                     section[inner] = {}
                 section = section[inner]
+            if isinstance(section.get(name), os.PathLike):  # whose type would refuse text
+                del section[name]
             section[name] = _hashable(value)
         except TypeError:
             raise UserError(f"{key} cannot be {value!r}") from None

@@ -18,18 +18,18 @@ _IMAGES = 5000
 
 def with_estimates(plan: Plan) -> Plan:
     record, split, model = plan.record, plan.dataset.train, plan.record.config.model
-    if plan.has_begun or not (model.feature_norm or model.curvature_mode == "estimated"):
+    if not plan.to_estimate:
         return plan
     network, variables = network_of(record), stepping.first_variables(plan)
     run = Run(plan.workdir, record, network, variables, 0, Frozen.of(record, network, variables))
     sample = np.random.default_rng(run.config.seed).permutation(len(split.labels))[:_IMAGES]
     features = run.on_inputs(split.take(sample).images, "Features").features
-    if model.feature_norm:
+    if "feature_norm" in plan.to_estimate:
         if not (norm := float(np.linalg.norm(features, axis=-1).mean())) > 0:
             raise UserError(f"the features have a mean norm of {norm}, which no factor can change")
         # Rounded, so that hosts and machines agree.
         record = dataclasses.replace(record, norm_factor=float(f"{model.feature_norm / norm:.4g}"))
-    if model.curvature_mode == "estimated":
+    if "curvature" in plan.to_estimate:
         delta = hyperbolicity.estimate_relative_delta(features, seed=run.config.seed, draws=3).mean
         if not delta > 0:
             raise UserError(f"the features' relative δ is {delta}, which suggests no curvature")

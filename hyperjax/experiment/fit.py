@@ -96,7 +96,7 @@ def _open(plan: Plan, step: int) -> None:
     if step < plan.steps:  # only a finished run has results
         results.unlink(missing_ok=True)
     write_record(plan.workdir, plan.record)
-    seen.write(plan.workdir, plan.dataset, plan.inherited)
+    seen.write(plan.workdir, plan.dataset, plan.before)
 
 
 def _every(period: int, total: int) -> set[int]:

@@ -1,5 +1,6 @@
 """The network that a run's record describes."""
 
+import inspect
 import math
 from typing import Any
 
@@ -13,6 +14,7 @@ from hyperjax.errors import UserError
 from hyperjax.experiment import parts
 from hyperjax.experiment.record import Record
 from hyperjax.experiment.tasks.task import task_of
+from hyperjax.models.calling import MODES
 from hyperjax.training.step import Variables
 
 # The paper's baseline projects embeddings to this share of the ball's radius.
@@ -49,7 +51,11 @@ def backbone_of(config: ConfigDict, dtype: str = "float32") -> nn.Module:
 
 def head_of(config: ConfigDict, num_classes: int, c: float) -> nn.Module:
     # The network clips, for every kind of head alike.
-    return _module(_head(config), num_classes=num_classes, c=c, clip_radius=None)
+    head = _module(_head(config), num_classes=num_classes, c=c, clip_radius=None)
+    inputs = inspect.signature(head.__call__).parameters.keys() - set(MODES)
+    if config.model.curvature_mode == "learned" and is_hyperbolic(config) and len(inputs) < 2:
+        raise UserError(f"with a learned curvature, {config.model.head} must take (features, c)")
+    return head
 
 
 def model_keys(config: ConfigDict) -> tuple[str, ...]:
@@ -82,4 +88,7 @@ def _head(config: ConfigDict) -> parts.Part:
 def _module(part: parts.Part, **offered: Any) -> nn.Module:
     if not isinstance(module := part.make(**offered), nn.Module):
         raise UserError(f"{part.name} must be a Flax module, or a function that returns one")
+    called_with = inspect.signature(module.__call__).parameters.keys()
+    if fields := [name for name in MODES if part.takes(name) and name not in called_with]:
+        raise UserError(f"{part.name} must take {fields[0]} when it is called, and not as a field")
     return module

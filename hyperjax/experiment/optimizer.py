@@ -42,7 +42,9 @@ def optimizer(
     }
     if train.ball_rate_scale != 1:
         groups["ball"] = at(head * train.ball_rate_scale, 1 / head)
-    if train.optimizer == "muon" and not config.model.freeze_backbone:
+    if config.model.freeze_backbone:
+        groups["backbone"] = optax.set_to_zero()
+    elif train.optimizer == "muon":
         scale = train.muon_learning_rate / train.learning_rate
         groups["filters"] = muon(schedules.scaled(rate, scale), train.muon_momentum)
     return by_group(groups)

@@ -63,7 +63,7 @@ def predict(
         logits = prototype_scores(embeddings, points, examples.labels, run.curvature)
         classes, known_images = examples.class_names, Reference(ood.directions(known), {})
     else:
-        classes, known_images = run.class_names, reference.of(run)
+        classes, known_images = run.class_names, reference.read(run)
 
     arrays = {"files": np.array(names), "embeddings": embeddings}
     if logits is not None:
@@ -112,12 +112,18 @@ def _unknown(
     if name not in scores:
         raise UserError(f"The outlier scores of this run are {', '.join(scores)}; not {name!r}.")
     arrays: dict[str, np.ndarray] = {"outlier_scores": -scores[name].astype(np.float32)}
-    held_out = known.held_out.get(name, np.empty(0)) if known else np.empty(0)
+    if known is None:
+        return arrays, (
+            f"No image is marked unknown, since the run has no {reference.FILE}. Its train command "
+            "writes that when it finishes, or when it is repeated."
+        )
+    held_out = known.held_out.get(name, np.empty(0))
     if (lowest := ood.threshold(held_out, share)) is None:
         return arrays, (
             f"No image is marked unknown: keeping {share * 100:g}% of known images takes "
-            f"{ood.fewest_for(share):,} held-out ones to set the threshold, and the run has "
-            f"{len(held_out):,}. Train it with a data.validation_fraction."
+            f"{ood.fewest_for(share):,} to set the threshold, and the run has {len(held_out):,}. "
+            "They must be validation images of the training classes, which no weights were trained "
+            "on: see data.validation_fraction."
         )
     arrays |= {"unknown": scores[name] < lowest, "threshold": np.array(-lowest, np.float32)}
     return arrays, (

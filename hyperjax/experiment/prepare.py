@@ -1,6 +1,7 @@
 """All that a run needs before its first step, read and checked without writing anything."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
@@ -12,9 +13,9 @@ from ml_collections import ConfigDict
 from hyperjax import data, files, pytrees
 from hyperjax.config import experiment_keys
 from hyperjax.data.feeds.feed import scaled_shape
-from hyperjax.data.splitting import is_among, marks_of
+from hyperjax.data.splitting import is_among
 from hyperjax.errors import UserError
-from hyperjax.experiment import parts, warm_start
+from hyperjax.experiment import parts, seen, warm_start
 from hyperjax.experiment.checks import check_config, check_size
 from hyperjax.experiment.network import network_of, variable_shapes
 from hyperjax.experiment.record import Record, read_record
@@ -22,7 +23,9 @@ from hyperjax.experiment.resolve import resolve
 from hyperjax.experiment.tasks.task import Task
 from hyperjax.experiment.warm_start import WarmStart
 from hyperjax.experiment.workdir import check_same_experiment, default_path
-from hyperjax.hashing import Checksums, digest
+from hyperjax.hashing import digest
+from hyperjax.models.pretrained import Pretrained
+from hyperjax.training.checkpoints import saved_steps
 from hyperjax.training.step import Variables
 
 _SETTLED = ("initial_curvature", "norm_factor", "first_format")  # at a run's first start
@@ -36,8 +39,8 @@ class Plan:
     Attributes:
         shapes: Those of the network's variables.
         given: By dotted name, the initial variables that are not random.
-        inherited: The marks of the images that those have seen, in a warm start.
-        has_begun: Whether the work directory already holds this run.
+        before: In a warm start, the images that those variables have seen.
+        to_estimate: The keys of `model` whose value has yet to be measured on the first features.
     """
 
     workdir: epath.Path
@@ -47,8 +50,8 @@ class Plan:
     feed: data.Feed
     shapes: Variables
     given: dict[str, np.ndarray]
-    inherited: Checksums | None
-    has_begun: bool
+    before: seen.History | None
+    to_estimate: set[str]
     description: str
 
     @property
@@ -56,9 +59,11 @@ class Plan:
         return self.task.total_steps(len(self.dataset.train.labels))
 
     @property
-    def has_trained_on_validation(self) -> bool:
-        """Whether the weights of a warm start may have."""
-        return self.inherited is not None and self.dataset.overlap.get("validation", 0) > 0
+    def held_out(self) -> np.ndarray:
+        """Which validation images no weights were ever trained on."""
+        assert self.dataset.validation is not None
+        history = (self.before or seen.History()).after(self.dataset)
+        return ~is_among(self.dataset.validation, history.trained)
 
 
 def prepare(
@@ -69,45 +74,21 @@ def prepare(
 ) -> Plan:
     config, model = resolve(config, arrays)
     task = check_config(config)
-    warm = WarmStart.read(config.model.init_from) if config.model.init_from else None
     fingerprints = parts.hashes(parts.own_code(config))
-    fingerprints |= {"model.init_from": warm.fingerprint} if warm else {}
     fingerprints |= {"model.pretrained": model.fingerprint} if model else {}
-    given = _of_backbone(model.variables) if model else {}
+    warm, before, source = _warm_start(config, files.absolute(workdir) if workdir else None)
+    read = functools.partial(_read, task, arrays, model, fingerprints | source)
 
-    def read(earlier: data.Earlier | None) -> tuple[data.Dataset, Record]:
-        dataset = task.dataset(arrays, earlier)
-        preprocessing = dataset.preprocessing
-        if model and earlier is None:
-            preprocessing = dataclasses.replace(preprocessing, mean=model.mean, std=model.std)
-        taxonomy, hashes = dataset.taxonomy, {"data": dataset.fingerprint} | fingerprints
-        if taxonomy and (taxonomy.coarse or task.criterion.takes("taxonomy")):  # it shapes training
-            hashes["data.taxonomy"] = digest(taxonomy.ancestors, taxonomy.covers)
-        return dataset, Record(
-            config,
-            dataset.class_names,
-            preprocessing,
-            config.model.curvature,
-            hashes,
-            dataset.contents,
-            dataset.first_label,
-            digest(dataset.validation.marks[-1]) if dataset.validation else None,
-            taxonomy,
-        )
-
-    inherited, first = (warm.seen, warm.earlier(config)) if warm else (None, None)
+    first = warm.earlier(config) if warm else None
     fresh = None if workdir else read(first)  # the default name depends on the data
     path = files.absolute(default_path(stem, fresh[1]) if fresh else workdir or "")
-    stored = read_record(path) if (path / "config.json").exists() else None
-    if stored and experiment_keys(stored.config) == experiment_keys(config):
-        # A run that has begun reads its data as it did then.
-        is_alike = fresh and fresh[1].earlier == stored.earlier
-        dataset, record = (
-            fresh if fresh and is_alike else read(stored.earlier._replace(seen=inherited))
-        )
+    if stored := _begun(path, config):  # it reads its data as it did then
+        earlier = stored.earlier._replace(seen=before.seen if before else None)
+        dataset, record = fresh if fresh and fresh[1].earlier == stored.earlier else read(earlier)
         record = dataclasses.replace(record, **{name: getattr(stored, name) for name in _SETTLED})
     else:
         dataset, record = fresh or read(first)
+        record = warm.settle(record) if warm else record
     check_same_experiment(path, record)
     task = dataclasses.replace(task, taxonomy=dataset.taxonomy)
     _check_data(task, dataset)
@@ -115,17 +96,72 @@ def prepare(
     network = network_of(record)
     shapes = variable_shapes(network, record.preprocessing.shape)
     _check_growth(record, shapes)
+    given = _of_backbone(model.variables) if model else {}
     if hasattr(type(network.backbone), "variables_from"):
         given |= _of_backbone(network.backbone.variables_from(_sample(dataset.train, record)))
-    lines = []
-    if warm:
-        taken = warm.take(record, flat := pytrees.flatten(shapes))
-        given |= taken
-        lines.append(warm_start.describe(config.model.init_from, taken, flat))
-        dataset = _with_inherited_overlap(dataset, record, warm)
-    feed, description = task.feed(dataset.train), "\n".join([dataset.describe(), *lines])
-    return Plan(
-        path, record, task, dataset, feed, shapes, given, inherited, bool(stored), description
+    wanted = {"feature_norm": config.model.feature_norm}
+    wanted["curvature"] = config.model.curvature_mode == "estimated" and not warm
+    to_estimate = {key for key, is_wanted in wanted.items() if is_wanted and not stored}
+    feed = task.feed(dataset.train)
+    plan = Plan(path, record, task, dataset, feed, shapes, given, before, to_estimate, "")
+    if before and dataset.validation:
+        overlap = dataset.overlap | {"validation": int(np.sum(~plan.held_out))}
+        dataset = dataclasses.replace(dataset, overlap=overlap)
+    plan = dataclasses.replace(plan, dataset=dataset, description=dataset.describe())
+    return _with_weights_of(warm, plan) if warm else plan
+
+
+def _begun(workdir: epath.Path, config: ConfigDict) -> Record | None:
+    """The record in `workdir`, if it has this config."""
+    stored = read_record(workdir) if (workdir / "config.json").exists() else None
+    return stored if stored and experiment_keys(stored.config) == experiment_keys(config) else None
+
+
+def _warm_start(
+    config: ConfigDict, workdir: epath.Path | None
+) -> tuple[WarmStart | None, seen.History | None, dict[str, str]]:
+    """The other run, what it has seen, and its fingerprint. It may go after a checkpoint."""
+    key = "model.init_from"
+    if not config[key]:
+        return None, None, {}
+    if workdir and (stored := _begun(workdir, config)) and saved_steps(workdir / "checkpoints"):
+        return None, seen.read_before(workdir), {key: stored.fingerprints[key]}
+    warm = WarmStart.read(config[key])
+    return warm, warm.history, {key: warm.fingerprint}
+
+
+def _with_weights_of(warm: WarmStart, plan: Plan) -> Plan:
+    record, flat = plan.record, pytrees.flatten(plan.shapes)
+    taken = warm.take(record, flat)
+    line = warm_start.describe(record.config.model.init_from, taken, flat)
+    plan = dataclasses.replace(
+        plan, given=plan.given | taken, description=f"{plan.description}\n{line}"
+    )
+    if any(key.startswith(("params.head.", "params.projection.")) for key in flat.keys() - taken):
+        return plan
+    # What follows the backbone has learned on features of this scale.
+    record = dataclasses.replace(record, norm_factor=warm.record.norm_factor)
+    return dataclasses.replace(plan, record=record, to_estimate=set())
+
+
+def _read(
+    task: Task,
+    arrays: data.Source | None,
+    model: Pretrained | None,
+    fingerprints: dict[str, str],
+    earlier: data.Earlier | None,
+) -> tuple[data.Dataset, Record]:
+    """The data, and the record of a new run on it."""
+    dataset = task.dataset(arrays, earlier)
+    preprocessing = dataset.preprocessing
+    if model and earlier is None:
+        preprocessing = dataclasses.replace(preprocessing, mean=model.mean, std=model.std)
+    taxonomy, hashes = dataset.taxonomy, {"data": dataset.fingerprint} | fingerprints
+    if taxonomy and (taxonomy.coarse or task.criterion.takes("taxonomy")):  # it shapes training
+        hashes["data.taxonomy"] = digest(taxonomy.ancestors, taxonomy.covers)
+    config, about_data = task.config, (dataset.contents, dataset.first_label, taxonomy)
+    return dataset, Record(
+        config, dataset.class_names, preprocessing, config.model.curvature, hashes, *about_data
     )
 
 
@@ -160,12 +196,3 @@ def _check_growth(record: Record, shapes: Variables) -> None:
                 "train.growth needs a backbone that takes any size, which "
                 f"{record.config.model.backbone} does not"
             )
-
-
-def _with_inherited_overlap(dataset: data.Dataset, record: Record, warm: WarmStart) -> data.Dataset:
-    """Count the validation images that the other run has seen, unless it held out the same."""
-    if dataset.validation is None or record.validation == warm.record.validation:
-        return dataset
-    marks = np.union1d(marks_of(dataset.train), warm.seen)
-    count = int(is_among(dataset.validation, marks).sum())
-    return dataclasses.replace(dataset, overlap=dataset.overlap | {"validation": count})

@@ -31,7 +31,6 @@ class Record:
     fingerprints: dict[str, str]  # of the data, of the initial weights, and of the user's own code
     contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
     first_label: int | None = None  # the number that the first line of `classes.txt` named
-    validation: str | None = None  # a hash of the validation images
     taxonomy: Taxonomy | None = None
     norm_factor: float = 1.0  # which brings the first features to `model.feature_norm`
     first_format: int = FORMAT_VERSION  # the one that the run began in

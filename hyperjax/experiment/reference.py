@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float
 
 from hyperjax import data, files, parallel
-from hyperjax.data.splitting import is_among, marks_of
 from hyperjax.evaluation import ood
 from hyperjax.experiment import seen
+from hyperjax.experiment.prepare import Plan
 from hyperjax.experiment.run import Run
 
 FILE = "reference.npz"
@@ -25,15 +25,12 @@ class Reference(NamedTuple):
     held_out: ood.Scores
 
 
-def measure(run: Run, dataset: data.Dataset, inherited: bool = False) -> Reference:
-    """`inherited` says that initial weights were trained on the validation images."""
-    features = run.on_inputs(_balanced(dataset.train).images, "Reference").features
-    directions = ood.directions(features).astype(np.float16)
-    if (split := dataset.validation) is None or inherited:
+def measure(run: Run, plan: Plan) -> Reference:
+    directions, split = _directions(run, plan.dataset), plan.dataset.validation
+    # Validation images of other classes than the training ones are not known images.
+    if split is None or split.class_names != run.class_names or not plan.held_out.any():
         return Reference(directions, {})
-    if not len(rows := np.flatnonzero(~is_among(split, marks_of(dataset.train)))):
-        return Reference(directions, {})
-    rows = np.random.default_rng(0).permutation(rows)[:MOST_IMAGES]
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(plan.held_out))[:MOST_IMAGES]
     logits, features, _ = run.on_inputs(split.take(np.sort(rows)).images, "Reference")
     return Reference(directions, ood.ood_scores(logits, features, directions))
 
@@ -45,16 +42,28 @@ def write(run: Run, reference: Reference) -> None:
     files.write_bytes(run.workdir / FILE, content.getvalue())
 
 
-def of(run: Run) -> Reference | None:
-    """The stored one; or else, for a run that has none, one from its data if that is at hand."""
+def read(run: Run) -> Reference | None:
+    """None on every host if any finds none for these weights, as before a run has finished."""
+    found = None
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         arrays = dict(np.load(io.BytesIO((run.workdir / FILE).read_bytes())))
         if arrays.pop("weights") == run.checksum:
-            return Reference(arrays.pop("directions"), arrays)
+            found = Reference(arrays.pop("directions"), arrays)
+    return found if all(parallel.from_every_host(found is not None)) else None
+
+
+def training_directions(run: Run) -> Float[np.ndarray, "n d"] | None:
+    """The stored ones; or else from the run's data, if that is at hand."""
+    if stored := read(run):
+        return stored.directions
     dataset = seen.own_dataset(run.workdir, run.record)
-    if all(parallel.from_every_host(dataset is not None)) and dataset:
-        return measure(run, dataset, inherited=bool(run.config.model.init_from))
-    return None
+    is_everywhere = all(parallel.from_every_host(dataset is not None))
+    return _directions(run, dataset) if dataset and is_everywhere else None
+
+
+def _directions(run: Run, dataset: data.Dataset) -> Float[np.ndarray, "n d"]:
+    features = run.on_inputs(_balanced(dataset.train).images, "Reference").features
+    return ood.directions(features).astype(np.float16)
 
 
 def _balanced(split: data.Split) -> data.Split:

@@ -58,8 +58,8 @@ def _unseen(run: Run, source: data.Source) -> ScoredData:
     split, taxonomy, is_set_apart = run.task.load_test_set(run, source)
     path = describe(source)
     notes = [f"Tested on {path}, which is not the data of its training."]
-    if (marks := seen.read(run.workdir, run.record)) is not None:
-        is_seen = is_among(split, marks)
+    if (history := seen.read(run.workdir, run.record)) is not None:
+        is_seen = is_among(split, history.seen)
         if is_seen.all():
             raise UserError(f"The run was trained or validated on every image in {split.origin}.")
         if is_seen.any():

@@ -4,6 +4,7 @@ import contextlib
 import io
 import logging
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from etils import epath
@@ -17,32 +18,53 @@ from hyperjax.experiment.tasks.task import task_of
 from hyperjax.hashing import Checksums
 
 SEEN = "seen.npy"
-_INHERITED = "seen_before.npy"  # by the weights that a warm start took
+_TRAINED = "trained.npy"  # the same without the images that were only ever validated on
+_BEFORE = "{}_before.npy"  # both, of the weights that a warm start took
+
+NOTHING = np.empty(0, np.uint64)
 
 
-def write(workdir: epath.Path, dataset: data.Dataset, inherited: Checksums | None) -> None:
-    marks = marks_of(dataset.train, dataset.validation)
-    if inherited is not None:
-        _save(workdir / _INHERITED, inherited)
-        marks = np.union1d(marks, inherited)
-    _save(workdir / SEEN, marks)
+class History(NamedTuple):
+    """The marks of the images that some weights have `seen`, and have been `trained` on."""
+
+    seen: Checksums = NOTHING
+    trained: Checksums = NOTHING
+
+    def after(self, dataset: data.Dataset) -> "History":
+        """Once they have trained on this data too."""
+        seen = np.union1d(self.seen, marks_of(dataset.train, dataset.validation))
+        return History(seen, np.union1d(self.trained, marks_of(dataset.train)))
 
 
-def read(workdir: epath.Path, record: Record) -> Checksums | None:
+def write(workdir: epath.Path, dataset: data.Dataset, before: History | None) -> None:
+    for name, marks in before._asdict().items() if before else ():
+        _save(workdir / _BEFORE.format(name), marks)
+    history = (before or History()).after(dataset)
+    _save(workdir / _TRAINED, history.trained)
+    _save(workdir / SEEN, history.seen)
+
+
+def read(workdir: epath.Path, record: Record) -> History | None:
     """A run of format 1 kept no checksums, but its data gives them as long as that is unchanged."""
     with contextlib.suppress(UserError):
-        return _load(workdir / SEEN)
+        seen = _load(workdir / SEEN)
+        return History(seen, _load(workdir / _TRAINED) if (workdir / _TRAINED).exists() else seen)
     if "task" in parts.own_code(record.config) or record.config.model.init_from:
         return None
     dataset = own_dataset(workdir, record)
-    return marks_of(dataset.train, dataset.validation) if dataset else None
+    return History().after(dataset) if dataset else None
+
+
+def read_before(workdir: epath.Path) -> History:
+    """What a warm start's initial weights had seen."""
+    return History(*(_load(workdir / _BEFORE.format(name)) for name in History._fields))
 
 
 def dataset_of(workdir: epath.Path, record: Record, source: data.Source | None) -> data.Dataset:
     """Data as this run reads and splits it: its own, or else that of `source`."""
     if source is None and record.config.data.name == IN_MEMORY:
         raise UserError("The run was trained on arrays in memory, which it does not keep.")
-    inherited = _load(workdir / _INHERITED) if record.config.model.init_from else None
+    inherited = read_before(workdir).seen if record.config.model.init_from else None
     return task_of(record.config).dataset(source, record.earlier._replace(seen=inherited))
 
 

@@ -18,14 +18,18 @@ from typing import Any
 from hyperjax.hashing import digest
 
 
-@functools.cache  # so that a file which is edited during a sweep keeps the hash of what is running
 def source_hash(part: Any, module_name: str) -> str:
     """Of the part's module, and of every module of the user's own that this leads to by imports."""
     module = sys.modules[module_name]
     if not Path(getattr(module, "__file__", None) or "").is_file():
         return digest(*_definition(part, module, set()))
+    return _hash_files(part, module)
+
+
+@functools.cache  # so that a file which is edited during a sweep keeps the hash of what is running
+def _hash_files(part: Any, module: types.ModuleType) -> str:
     sources: dict[str, bytes] = {}
-    _collect(Path(str(module.__file__)), module.__package__, module_name.split(".")[0], sources)
+    _collect(Path(str(module.__file__)), module.__package__, module.__name__.split(".")[0], sources)
     return digest(*sorted(sources.values()))
 
 

@@ -43,7 +43,7 @@ def train_and_evaluate(
         results["weights"] = run.checksum
         if code_to_load(run.record):
             results["probe"] = run.probe()
-        known = reference.measure(run, plan.dataset, plan.has_trained_on_validation)
+        known = reference.measure(run, plan)
         parallel.on_leader(lambda: _finish(run, known, results))
         if signal := max(parallel.from_every_host(received_signal())):  # a sweep must not go on
             raise signals.Stopped(run.step, signal)

@@ -15,7 +15,6 @@ from hyperjax.errors import UserError
 from hyperjax.experiment import seen
 from hyperjax.experiment.record import Record, read_record
 from hyperjax.experiment.run import read_weights
-from hyperjax.hashing import Checksums
 from hyperjax.training import checkpoints
 
 Flat = dict[str, np.ndarray]
@@ -26,18 +25,18 @@ class WarmStart(NamedTuple):
 
     record: Record
     weights: Flat
-    seen: Checksums
+    history: seen.History
 
     @classmethod
     def read(cls, path: str) -> "WarmStart":
         workdir = files.absolute(path)
         record = read_record(workdir)
         _, weights = read_weights(workdir, None)
-        if (marks := seen.read(workdir, record)) is None:
+        if (history := seen.read(workdir, record)) is None:
             logging.warning(
                 "It is unknown which images %s was trained on. Test only on others.", workdir
             )
-        return cls(record, weights, np.empty(0, np.uint64) if marks is None else marks)
+        return cls(record, weights, history or seen.History())
 
     @property
     def fingerprint(self) -> str:
@@ -53,7 +52,13 @@ class WarmStart(NamedTuple):
         shape = (size, size, stored.shape[-1]) if size else stored.shape
         crop = stored.crop_fraction if crop == 1 else crop
         preprocessing = dataclasses.replace(stored, shape=shape, crop_fraction=crop)
-        return data.Earlier(preprocessing, seen=self.seen)
+        return data.Earlier(preprocessing, seen=self.history.seen)
+
+    def settle(self, record: Record) -> Record:
+        """An estimated curvature is that of the weights' own run."""
+        is_estimated = record.config.model.curvature_mode == "estimated"
+        c = self.record.initial_curvature if is_estimated else record.initial_curvature
+        return dataclasses.replace(record, initial_curvature=c)
 
     def take(self, record: Record, shapes: Flat) -> Flat:
         """The weights that have the same name, shape and meaning in the run of `record`."""

@@ -13,12 +13,14 @@ from jaxtyping import Array, PRNGKeyArray
 
 from hyperjax.models.layers import Training
 
-_LAYER_KEYS = "layers"
+MODES = ("train", "training", "is_training", "deterministic")
+_LAYER_KEYS = "layers"  # the same on all devices
 
 
 def rngs(training: Training) -> dict[str, PRNGKeyArray]:
-    """The keys to apply a network with. Only the first differs between steps and devices."""
-    return {"dropout": training.keys[0], _LAYER_KEYS: jax.random.key(0)}
+    """The keys to apply a network with. Flax takes "params" for any stream that is not here."""
+    own = training.keys[0]
+    return {"dropout": own, "params": jax.random.fold_in(own, 1), _LAYER_KEYS: jax.random.key(0)}
 
 
 def call(module: nn.Module, training: Training | None, *inputs: Any) -> Any:
@@ -32,10 +34,8 @@ def _mode(module: Any, training: Training | None) -> dict[str, Any]:
     for name, parameter in inspect.signature(module.__call__).parameters.items():
         if Training in typing.get_args(parameter.annotation):
             mode[name] = training
-        elif name in ("train", "training", "is_training"):
-            mode[name] = training is not None
-        elif name == "deterministic":
-            mode[name] = training is None
+        elif name in MODES:
+            mode[name] = (training is None) == (name == "deterministic")
     return mode
 
 

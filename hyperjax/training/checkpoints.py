@@ -30,7 +30,7 @@ class Writer:
 
     def __init__(self, directory: epath.Path, restored_step: int) -> None:
         directory.mkdir(parents=True, exist_ok=True)
-        for step in _steps(directory):
+        for step in saved_steps(directory):
             if step > restored_step:  # `restore` passed over it, and its name will be needed
                 (directory / str(step)).rename(directory / f"damaged-{step}-{uuid.uuid4().hex[:6]}")
         options = ocp.CheckpointManagerOptions(
@@ -99,7 +99,7 @@ def restore(
 
     An item whose template is None comes back flat. Nothing is written.
     """
-    steps = _steps(directory)
+    steps = saved_steps(directory)
     problems = []
     for step in reversed(steps) if only_step is None else {only_step} & set(steps):
         try:
@@ -116,7 +116,7 @@ def restore(
     return None
 
 
-def _steps(directory: epath.Path) -> list[int]:
+def saved_steps(directory: epath.Path) -> list[int]:
     return sorted(ocp.utils.checkpoint_steps(directory)) if directory.exists() else []
 
 

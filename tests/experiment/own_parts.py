@@ -22,6 +22,8 @@ class Plain(nn.Module):
         x = nn.BatchNorm(use_running_average=not train, momentum=0.5)(x)
         x = nn.Dropout(0.2, deterministic=not train)(x)
         x = FromBall()(MobiusDense(4)(ToBall()(x)))
+        if train:
+            self.make_rng("drop_path")
         return x * self.param("gain", nn.initializers.ones, ())
 
 
@@ -54,3 +56,14 @@ class Norms(Evaluator):
 
 def keeps_the_map():
     return nn.Conv(2, (1, 1))
+
+
+class Moodless(nn.Module):
+    c: float = 1.0
+
+    def __call__(self, x):
+        return x
+
+
+class Moody(Moodless):
+    train: bool = False

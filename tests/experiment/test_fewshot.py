@@ -60,6 +60,7 @@ def test_the_weights_that_validated_best_are_tested(finished, read, tmp_path):
     rows, results = read(finished, "metrics.jsonl"), read(finished, "results.json")
     validated = [row["validation_accuracy"] for row in rows if "loss" not in row]
     assert results["validation_accuracy"] == max(validated)
+    assert "nearest" not in np.load(finished / "reference.npz")  # those classes are not known ones
     test = evaluate(finished, output=tmp_path)["fewshot"].values
     assert (results["test_accuracy"], results["test_count"]) == (test["accuracy"], 99)
     assert test["accuracy"] - test["interval"] > 1 / 3

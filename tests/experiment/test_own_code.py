@@ -13,6 +13,7 @@ from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, compare, evaluate, load, parts, train_and_evaluate
 from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.tasks.classification import Classification
 from hyperjax.optim import OnBall
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -139,6 +140,18 @@ def test_code_in_a_notebook_is_hashed_too(monkeypatch):
         return parts.hashes({"": "notebook:Net"})[""]
 
     assert hashed() == hashed() and len({hashed(), hashed(width=9), hashed(layer="gelu")}) == 3
+    before = hashed()
+    exec("def block(x): return x", vars(sys.modules["notebook"]))  # the class itself stays
+    assert parts.hashes({"": "notebook:Net"})[""] != before
+
+
+def test_a_task_that_replaces_the_loss_gets_the_whole_batch():
+    class Contrastive(Classification):
+        def loss(self, outputs, batch, c):
+            return outputs.embeddings.var(), {}
+
+    assert Classification(default_config()).by_example
+    assert not Contrastive(default_config()).by_example
 
 
 @pytest.mark.parametrize(
@@ -150,6 +163,18 @@ def test_code_in_a_notebook_is_hashed_too(monkeypatch):
         ({"model.backbone_args.hiden": 3}, "'hiden'.*Its parameters are hidden"),
         ({"model.backbone": "mine:Norms", "model.backbone_args": {}}, "must be a Flax module"),
         ({"model.backbone": "mine:keeps_the_map", "model.backbone_args": {}}, "one row for each"),
+        (
+            {"model.backbone": "mine:Moody", "model.backbone_args": {}},
+            "take train when it is called",
+        ),
+        (
+            {
+                "model.head": "mine:Moodless",
+                "model.head_args": {},
+                "model.curvature_mode": "learned",
+            },
+            r"must take \(features, c\)",
+        ),
         ({"train.loss_args": {}}, "missing a required argument: 'weight'"),
         ({"task": "mine:Plain"}, "must be a subclass of hyperjax.experiment.Task"),
         ({"model.head_args.shape": np.ones(2)}, "so that config.json can hold it"),

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 import safetensors.numpy
+from etils import epath
 from flax.traverse_util import flatten_dict
 from PIL import Image
 
@@ -33,6 +34,7 @@ from hyperjax.experiment.network import network_of
 from hyperjax.experiment.prepare import prepare
 from hyperjax.models import pretrained
 from hyperjax.models.vit import ViT
+from hyperjax.training import checkpoints
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -131,6 +133,8 @@ def test_cached_features_give_the_losses_of_a_backbone_in_every_step(
 
 def test_a_frozen_run_resumes_bit_for_bit(run, settings, tmp_path, read):
     copy = shutil.copytree(run, tmp_path / "copy")
+    _, saved = checkpoints.restore(epath.Path(copy / "checkpoints"), {"state": None})
+    assert not [key for key in saved["state"] if "backbone" in key]
     shutil.rmtree(copy / "checkpoints/20")
     results = train_and_evaluate(config_of(settings), copy)[1]
     assert results == read(run, "results.json") | {"resumed_from": 10}

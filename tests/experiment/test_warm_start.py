@@ -1,5 +1,8 @@
 """Warm starts, on arrays in memory."""
 
+import json
+import shutil
+
 import chex
 import numpy as np
 import pytest
@@ -73,6 +76,24 @@ def test_more_steps_are_a_warm_start_on_the_same_test_images(first, tmp_path, re
     np.testing.assert_array_equal(new.test.images, old.test.images)
     assert read(tmp_path, "results.json")["validation_overlap"] == len(new.validation.labels)
     assert warm(first).dataset.overlap["validation"] == 0  # it holds out the same images
+    assert warm(tmp_path, seed=1).dataset.overlap["validation"] == 6  # and still the first saw them
+    assert np.load(first / "reference.npz")["combined"].shape == (6,)
+    assert "combined" not in np.load(tmp_path / "reference.npz")
+
+    gone = {"model.init_from": f"/absent/{first.name}"}
+    assert (
+        train_and_evaluate(config(**longer, **gone), tmp_path, data=DATA)[1]["resumed_from"] == 32
+    )
+
+
+def test_a_head_that_is_taken_keeps_its_scale_and_its_curvature(first, tmp_path, read):
+    stored = read(copy := shutil.copytree(first, tmp_path / "copy"), "config.json")
+    stored["run"] |= {"norm_factor": 0.25, "initial_curvature": 0.5}
+    (copy / "config.json").write_text(json.dumps(stored))
+    plan = warm(copy, **{"model.feature_norm": 0.7, "model.curvature_mode": "estimated"})
+    assert (plan.record.norm_factor, plan.record.initial_curvature) == (0.25, 0.5)
+    assert "params.head.a" in plan.given and not plan.to_estimate
+    assert warm(copy, **{"model.feature_norm": 0.7}).to_estimate == {"feature_norm"}
 
 
 @pytest.mark.parametrize(

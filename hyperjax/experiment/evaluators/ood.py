@@ -29,8 +29,7 @@ class Detection(WithOutliers):
         return context.has_logits and has_outliers
 
     def measure(self, context: Context) -> Result:
-        known = reference.of(context.run)
-        directions = known.directions if known else None
+        directions = reference.training_directions(context.run)
         inliers = ood.ood_scores(context.outputs.logits, context.outputs.features, directions)
 
         def score(name: str, outliers: Outliers, rows: np.ndarray) -> ood.Scores:

@@ -19,7 +19,8 @@ class Classification(Task):
 
     @property
     def by_example(self) -> bool:
-        return getattr(self.criterion.factory, "by_example", False)
+        is_unchanged = type(self).loss is Classification.loss
+        return is_unchanged and getattr(self.criterion.factory, "by_example", False)
 
     def check_data(self, dataset: data.Dataset) -> None:
         """Labels may be on any level of a taxonomy."""
