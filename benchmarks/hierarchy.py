@@ -22,8 +22,10 @@ from hyperjax.cli.launch import use_huge_pages
 from hyperjax.cli.settings import load_config, split_settings
 from hyperjax.config import override
 from hyperjax.evaluation import evaluate_hierarchy
+from hyperjax.evaluation.spread import mean_and_spread
 from hyperjax.experiment import load, train_and_evaluate
 from hyperjax.experiment.prepare import prepare
+from hyperjax.report.tables import number
 
 FREE = {"model.clip_radius": None}
 BALL = FREE | {"model.head": "hierarchy_parts:BallPrototypes"}
@@ -32,32 +34,46 @@ TREE = {"train.loss": "hierarchy_parts:with_tree"}
 LINEAR = FREE | {"model.head": "linear"}
 
 
-def scales(*values: float) -> list[dict]:
-    return [{"model.feature_scale": value} for value in values]
+RATE, SCALE, RADIUS = "train.learning_rate", "model.feature_scale", "model.clip_radius"
+TEMPERATURE = "model.head_args.temperature"
 
 
-def temperatures(*values: float) -> list[dict]:
-    return [{"model.head_args.temperature": value} for value in values]
+def trials(keys: dict, grid: dict[str, tuple]) -> list[dict]:
+    return [
+        keys | dict(zip(grid, point, strict=True)) for point in itertools.product(*grid.values())
+    ]
 
 
-# Each method's keys, and two settings of what makes its logits sharp. Both are tried at each rate.
-METHODS = {
-    "linear": (LINEAR, scales(1, 4)),
-    "Poincaré MLR": ({}, [{"model.clip_radius": 1.0}, {"model.clip_radius": 2.3}]),
-    "Euclidean prototypes": (FLAT, temperatures(0.1, 0.3)),
-    "ball prototypes": (BALL, temperatures(0.1, 0.3)),
-    "Euclidean prototypes, tree loss": (FLAT | TREE, temperatures(0.1, 0.3)),
-    "ball prototypes, tree loss": (BALL | TREE, temperatures(0.1, 0.3)),
+# On frozen features, each has three rates, with two settings of what makes its logits sharp.
+RATES = {RATE: (0.003, 0.01, 0.03)}
+ON_FEATURES = {
+    "linear": trials(LINEAR, {SCALE: (1, 4)} | RATES),
+    "Poincaré MLR": trials({}, {RADIUS: (1.0, 2.3)} | RATES),
+    **{
+        f"{space} prototypes{loss}": trials(head | extra, {TEMPERATURE: (0.1, 0.3)} | RATES)
+        for loss, extra in {"": {}, ", tree loss": TREE}.items()
+        for space, head in {"Euclidean": FLAT, "ball": BALL}.items()
+    },
+}
+# In the short recipe Muon fixes the projection's size, so the features' scale is what matters.
+STEADY = {RATE: 1.4, "train.backbone_rate_scale": 1.0, TEMPERATURE: 0.5}
+ON_IMAGES = {
+    "linear": trials(LINEAR, {SCALE: (0.03, 0.1, 0.3)}),
+    "Poincaré MLR": trials({}, {SCALE: (0.01, 0.03, 0.1)}),
+    "Euclidean prototypes": trials(FLAT | STEADY, {SCALE: (0.03, 0.1, 0.3)}),
+    "ball prototypes": trials(BALL | STEADY, {SCALE: (0.01, 0.03, 0.1)}),
 }
 
 
 class Study:
     def __init__(self, choice: str, settings: dict[str, str], output: Path) -> None:
         if load_config(choice, settings)[1].model.freeze_backbone:
+            self.methods = ON_FEATURES
             plan, frozen = frozen_backbone(choice, settings)
             self.x = [frozen.features(s.images) for s in (plan.dataset.train, plan.dataset.test)]
             self.x = [each / np.linalg.norm(self.x[0], axis=-1).mean() for each in self.x]
         else:
+            self.methods = ON_IMAGES
             plan = prepare(load_config(choice, settings)[1])
             self.x = [plan.dataset.train.images, plan.dataset.test.images]
         self.config = override(plan.record.config, {"model.feature_norm": None})
@@ -95,16 +111,19 @@ class Study:
         )
         return [found["accuracy"][0], found["severity"]]
 
-    def cell(self, method: str, dim: int, is_coarse: bool, rates: list[float], seeds: int) -> str:
-        keys, options = METHODS[method]
-        trials = [
-            keys | option | {"model.feature_dim": dim, "train.learning_rate": rate}
-            for option, rate in itertools.product(options, rates)
+    def cell(self, method: str, dim: int, is_coarse: bool, options: argparse.Namespace) -> str:
+        def held_out_accuracy(keys: dict) -> float:
+            tuned = {"model.feature_dim": options.tune_at or dim}
+            return self.score(keys | tuned, is_coarse and not options.tune_at, True)[0]
+
+        best = max(self.methods[method], key=held_out_accuracy) | {"model.feature_dim": dim}
+        seeds = [
+            self.score(best | {"seed": seed}, is_coarse, False) for seed in range(options.seeds)
         ]
-        best = max(trials, key=lambda trial: self.score(trial, is_coarse, True)[0])
-        scores = [self.score(best | {"seed": seed}, is_coarse, False) for seed in range(seeds)]
-        (accuracy, severity), spread = np.mean(scores, 0), np.std(scores, 0, ddof=1)
-        return f"{100 * accuracy:.1f} ± {100 * spread[0]:.1f} / {severity:.2f} ± {spread[1]:.2f}"
+        accuracy, severity = (
+            mean_and_spread(each) for each in (np.array(seeds) * [100, 1]).T.tolist()
+        )
+        return f"{number(**accuracy, form='.1f')} / {number(**severity, form='.2f')}"
 
 
 def main() -> None:
@@ -113,7 +132,8 @@ def main() -> None:
     parser.add_argument("config")
     parser.add_argument("output", type=Path, help="a file that keeps each run's scores")
     parser.add_argument("--dims", type=int, nargs="+", default=[2, 4, 16, 64])
-    parser.add_argument("--rates", type=float, nargs="+", default=[0.003, 0.01, 0.03])
+    parser.add_argument("--tune_at", type=int, help="tune only in this dimension, on full labels")
+    parser.add_argument("--methods", nargs="+", help="by default all")
     parser.add_argument("--seeds", type=int, default=3)
     settings, arguments = split_settings(sys.argv[1:], "--config.")
     options = parser.parse_args(arguments)
@@ -123,12 +143,9 @@ def main() -> None:
         rows = (
             [
                 method,
-                *(
-                    study.cell(method, dim, is_coarse, options.rates, options.seeds)
-                    for dim in options.dims
-                ),
+                *(study.cell(method, dim, is_coarse, options) for dim in options.dims),
             ]
-            for method in METHODS
+            for method in options.methods or study.methods
         )
         timing.print_table(
             ["90% coarse" if is_coarse else "full labels", *map(str, options.dims)], rows
