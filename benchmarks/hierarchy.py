@@ -28,9 +28,9 @@ from hyperjax.experiment.prepare import prepare
 from hyperjax.report.tables import number
 
 FREE = {"model.clip_radius": None}
-BALL = FREE | {"model.head": "hierarchy_parts:BallPrototypes"}
-FLAT = FREE | {"model.head": "hierarchy_parts:Prototypes"}
-TREE = {"train.loss": "hierarchy_parts:with_tree"}
+BALL = FREE | {"model.head": "prototypes"}
+FLAT = BALL | {"model.curvature": 0.0}
+TREE = {"train.loss": "tree_loss:with_tree"}
 LINEAR = FREE | {"model.head": "linear"}
 
 

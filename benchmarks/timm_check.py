@@ -14,7 +14,7 @@ import torch
 from hyperjax import data
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.experiment.delta import feature_extractor
-from hyperjax.experiment.inference import apply_to_pixels
+from hyperjax.experiment.inference import for_pixels
 
 CASES = {
     "dinov2-140": ("vit_small_patch14_dinov2.lvd142m", 140),
@@ -45,11 +45,10 @@ def compare(name: str, size: int, folder: str) -> list[str]:
         batches = torch.tensor(images).split(batch_size)
         return np.vstack([model(((x / 255 - mean) / std).permute(0, 3, 1, 2)) for x in batches])
 
-    error = np.abs(apply_to_pixels(extract, images) - theirs(8)).max()
+    ours = for_pixels(extract)
+    error = np.abs(ours(images) - theirs(8)).max()
     works = {f"timm {n}": timing.Work(functools.partial(theirs, n)) for n in (8, len(images))}
-    seconds = timing.best_seconds(
-        {"ours": timing.Work(lambda: apply_to_pixels(extract, images)), **works}
-    )
+    seconds = timing.best_seconds({"ours": timing.Work(lambda: ours(images)), **works})
     mine, other = seconds.pop("ours"), min(seconds.values())
     speeds = [timing.figure(len(images) / each) for each in (mine, other)]
     return [

@@ -69,7 +69,7 @@ def default_config() -> ConfigDict:
     model.feature_scale = 1.0  # a constant factor on the features, before clipping
     # Choose that factor before training, so that the features have this mean norm.
     model.feature_norm = placeholder(float)
-    model.head = "poincare"  # or linear, lorentz, busemann
+    model.head = "poincare"  # or linear, lorentz, busemann, prototypes
     model.head_args = {}
     model.curvature = 1.0  # c, for a curvature of -c
     model.curvature_mode = "fixed"  # or "learned" from c on, or "estimated" from δ of the features

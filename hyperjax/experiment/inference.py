@@ -33,10 +33,18 @@ def bound_method(network: Network, name: str, variables: Variables) -> Partial:
 
 def apply_to_pixels(function: Partial, images: Any, description: str | None = None) -> Any:
     """Apply a function of float images in [0, 1] to uint8 ones, or to rows of features."""
-    per_device = images_per_device(*images.shape[1:3]) if images.dtype == np.uint8 else _ROWS
-    batch_size = per_device * jax.device_count()
+    return for_pixels(function)(images, description)
+
+
+def for_pixels(function: Partial) -> Callable[..., Any]:
+    """The same for many calls: the function's weights are copied to the devices only once."""
     compiled = parallel.compile_with(Partial(_on_pixels, function))
-    return parallel.map_batches(compiled, images, batch_size, description)
+
+    def apply(images: Any, description: str | None = None) -> Any:
+        per_device = images_per_device(*images.shape[1:3]) if images.dtype == np.uint8 else _ROWS
+        return parallel.map_batches(compiled, images, per_device * jax.device_count(), description)
+
+    return apply
 
 
 def images_per_device(height: int, width: int) -> int:

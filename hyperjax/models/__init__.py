@@ -24,6 +24,7 @@ HEADS = {
     "poincare": "hyperjax.nn:PoincareMLR",
     "lorentz": "hyperjax.nn:LorentzMLR",
     "busemann": "hyperjax.nn:BusemannMLR",
+    "prototypes": "hyperjax.models.prototypes:Prototypes",
 }
 
 __all__ = [

@@ -29,6 +29,7 @@ _WIDE, _WIDE_FORWARD = 12, 64
 _LEAST_TILES = 64  # in a batch, to pay for the transform of the kernel
 _TILES_PER_BLOCK = 256
 _PIXELS_PER_BLOCK = 8192
+_LARGEST_IMAGE = 2**15  # in pixels; a block is one image at least, and must stay in the cache
 
 # Where the polynomials are evaluated, besides infinity. More points would round badly.
 _POINTS = (0, 1, -1, 2, -1 / 2)
@@ -81,7 +82,8 @@ def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding, training: bo
         widens = _suits_winograd(x, kernel, rest) and kernel.shape[3] >= 2 * kernel.shape[2]
         return (_unstrided if training and not widens else _unstrided.fun)(x, kernel, rest)
 
-    if stride == 1 and min(kernel.shape[2:]) >= _WIDE_FORWARD:
+    fits_cache = training or math.prod(x.shape[1:3]) <= _LARGEST_IMAGE
+    if stride == 1 and min(kernel.shape[2:]) >= _WIDE_FORWARD and fits_cache:
         return folded(x, kernel)
     # Otherwise XLA has the faster forward pass, and if the size is kept, input gradient too.
     if stride == 1 and not training and _output_sides(x, len(kernel), padding) == [*x.shape[1:3]]:

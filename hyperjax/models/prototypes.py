@@ -1,5 +1,6 @@
-"""The classifier of a prototypical network, which has no parameters."""
+"""Classifying by the nearest prototype: the midpoint of a few examples, or a learned point."""
 
+import flax.linen as nn
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds import poincare
@@ -23,3 +24,26 @@ def prototype_logits(
     else:
         distances = poincare.pairwise_dist(flat, poincare.einstein_midpoint(support, c), c)
     return -distances.reshape(*queries.shape[:-1], -1) / temperature
+
+
+class Prototypes(nn.Module):
+    """A head with one learned point a class. A logit is minus its distance, over a temperature.
+
+    At c = 0 the space is Euclidean, with the distance doubled as it is at the ball's origin.
+    """
+
+    num_classes: int
+    c: float = 1.0
+    temperature: float = 0.1
+
+    @nn.compact
+    def __call__(
+        self, v: Float[Array, "batch d"], c: Float[Array, ""] | None = None
+    ) -> Float[Array, "batch classes"]:
+        curvature, d = self.c if c is None else c, v.shape[-1]
+        # As tangents, the points need no optimiser of their own, and follow a learned c.
+        tangents = self.param(
+            "tangents", nn.initializers.normal(0.1 / d**0.5), (self.num_classes, d)
+        )
+        points, prototypes = poincare.expmap0(v, curvature), poincare.expmap0(tangents, curvature)
+        return -poincare.pairwise_dist(points, prototypes, curvature) / self.temperature

@@ -1,5 +1,7 @@
 """VGG16 (Simonyan and Zisserman 2015), with layers named as in timm's weight files."""
 
+import itertools
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax.typing import DTypeLike
@@ -28,8 +30,10 @@ class VGG16(nn.Module):
                 )
                 x, index = nn.relu(layer(x, training)), index + 2
             x, index = max_pool(x), index + 1
-        for name, size in ("pre_logits_fc1", 7), ("pre_logits_fc2", 1):
-            x = nn.relu(
-                nn.Conv(4096, (size, size), padding="VALID", dtype=self.dtype, name=name)(x)
-            )
-        return x.mean((1, 2), dtype=jnp.float32)
+        # timm's convolutions, as dense layers on each 7 × 7 window, which is faster on a CPU.
+        corners = itertools.product(*(range(side - 6) for side in x.shape[1:3]))
+        x = jnp.stack([x[:, i : i + 7, j : j + 7] for i, j in corners], 1)
+        for name in ("pre_logits_fc1", "pre_logits_fc2"):
+            x = nn.DenseGeneral(4096, (2, 3, 4), dtype=self.dtype, name=name)(x)
+            x = nn.relu(x)[:, :, None, None]
+        return x.mean((1, 2, 3), dtype=jnp.float32)

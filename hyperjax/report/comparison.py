@@ -122,9 +122,10 @@ def overview(groups: Sequence[Group]) -> Table:
 def differences(groups: Sequence[Group]) -> Iterator[Table]:
     """What the variants stand for, if the overview has their names in place of their keys."""
     if groups[0].variant:
-        rows = [[key, *(str(each.keys[key]) for each in groups)] for key in groups[0].keys]
+        columns = list(groups[0].description)
+        rows = [list(map(str, each.description.values())) for each in groups]
         note = "The runs agree on every key that is not shown."
-        yield Table("How the runs differ", ["Key", *names(groups)], rows, note, len(groups) + 1)
+        yield Table("How the runs differ", columns, rows, note, len(columns))
 
 
 def curves(groups: Sequence[Group]) -> Iterator[tuple[str, Plot]]:

@@ -235,7 +235,7 @@ def test_a_sweep_is_compared_from_its_configs_and_results_alone(workdir, tmp_pat
     table, differences = compare(runs, tmp_path / "out")
     assert table.columns[:3] == ["Variant", "model.clip_radius", "Seeds"]
     assert [row[0] for row in table.rows] == ["default", "default", "linear"]
-    assert differences.rows[0] == ["model.head", "poincare", "poincare", "linear"]
+    assert differences.rows[-1] == ["linear", "linear", "None"]
     assert r"92.00 $\pm$ 2.83" in (tmp_path / "out/comparison.tex").read_text()
 
     (runs[0] / "results.json").unlink()

@@ -7,6 +7,7 @@ import pytest
 
 from hyperjax.manifolds import poincare
 from hyperjax.models import LeNet, Network, Training, prototype_logits
+from hyperjax.models.prototypes import Prototypes
 from hyperjax.nn import PoincareMLR
 
 BRIGHTNESS = np.logspace(-2, 1.5, 6).reshape(-1, 1, 1, 1)
@@ -85,6 +86,14 @@ def test_prototypes_are_midpoints_on_the_ball_and_means_off_it():
     np.testing.assert_allclose(hyperbolic, -2 * np.array(distances), atol=1e-6)
     euclidean = prototype_logits(episode, shot=2, c=None, temperature=1.0)
     np.testing.assert_allclose(euclidean, [[[-0.01, -0.29]], [[-0.16, -0.04]]], atol=1e-6)
+
+
+@pytest.mark.parametrize("c", [0.0, 0.5])
+def test_learned_prototypes_score_by_distance(c):
+    """Along one diameter, points are twice as far apart as their tangents, at any c."""
+    variables = {"params": {"tangents": np.float32([[0.5, 0], [-1, 0]])}}
+    logits = jax.jit(Prototypes(2, c, 0.25).apply)(variables, np.float32([[1, 0]]))
+    np.testing.assert_allclose(logits, [[-4, -16]], rtol=1e-5)
 
 
 @pytest.mark.parametrize("c", [None, 1.0])
