@@ -29,7 +29,7 @@ def ood_scores(
     - `energy` is the log-sum-exp of the logits.
     - `feature_norm` needs `features` from before clipping: after it, most norms tie.
     - `nearest` is the cosine to the nearest of the `training_features`.
-    - `combined` is that cosine times the top probability.
+    - `combined` is the top probability times that cosine to the fourth power.
     """
     scores = {}
     if logits is not None:
@@ -43,7 +43,7 @@ def ood_scores(
         cosines = [(directions(features[i : i + _BLOCK]) @ known).max(-1) for i in blocks]
         scores["nearest"] = np.concatenate(cosines).astype(np.float64)
         if logits is not None:
-            scores["combined"] = scores["nearest"] * np.exp(top - scores["energy"])
+            scores["combined"] = scores["nearest"].clip(0) ** 4 * np.exp(top - scores["energy"])
     return scores
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from hyperjax import plot as draw
 from hyperjax.evaluation.geometry import Points, Space, principal_plane
 from hyperjax.plot import colours
-from hyperjax.report.canvas import Axes, Figure, legend, literal, plot
+from hyperjax.report.canvas import Axes, Figure, legend, plot
 
 GRID = 700  # points along a side of the plot at which the head is asked
 NAMED_CLASSES = 20  # with more, a legend and a hyperplane for each would hide the plot
@@ -55,7 +55,7 @@ def disk(
     return caption
 
 
-@plot(5.4, 4.2)
+@plot(6.4, 4.4)
 def embedding_paths(
     figure: Figure,
     paths: Float[np.ndarray, "steps n d"],
@@ -69,23 +69,24 @@ def embedding_paths(
     _, _, handles = _frame(axes, space, paths.reshape(-1, 2))
     if len(plane) > 2:
         axes.set_title(f"Projection of {len(plane)} dimensions")
-    for path, name, colour in zip(paths.swapaxes(0, 1), names, colours(len(names)), strict=True):
+    styles = zip(colours(len(names)), draw.markers(len(names)), strict=True)
+    for path, name, (colour, marker) in zip(paths.swapaxes(0, 1), names, styles, strict=True):
         (x, y), (dx, dy) = path[:-1].T, np.diff(path, axis=0).T
         arrows = {"angles": "xy", "scale_units": "xy", "scale": 1, "width": 0.003, "headwidth": 5}
         axes.quiver(x, y, dx, dy, color=colour, alpha=0.8, zorder=3, **arrows)
         axes.plot(*path[0], "o", color=colour, markerfacecolor="white", zorder=4)
-        axes.plot(*path[-1], "o", color=colour, markersize=7, markeredgecolor="white", zorder=5)
-        axes.annotate(literal(name), path[-1], (5, 5), textcoords="offset points", zorder=6)
+        end = {"color": colour, "marker": marker, "markersize": 7, "markeredgecolor": "white"}
+        (handles[name],) = axes.plot(*path[-1], linestyle="", zorder=5, **end)
     grey = {"color": "0.3", "linestyle": ""}
     (handles[f"step {steps[0]:,}"],) = axes.plot(
         [], [], marker="o", markerfacecolor="white", **grey
     )
     (handles[f"step {steps[-1]:,}"],) = axes.plot([], [], marker="o", markersize=7, **grey)
     (handles["the way between"],) = axes.plot([], [], color="0.3", marker=">", linewidth=0.8)
-    legend(figure, handles, "lower center", ncols=3)
+    legend(figure, handles, "right center")
     return (
         f"The embeddings of {len(names)} training images as training goes on, "
-        "from the hollow dot to the full one, which is labelled with the class."
+        "from the hollow dot to the full mark, whose colour and shape give the class."
     )
 
 

@@ -76,7 +76,7 @@ def test_the_nearest_score_is_the_largest_cosine():
     scores = ood.ood_scores(np.log([[1, 3]] * 5000), features, known)
     expected = 1 - cdist(features, known, "cosine").min(-1)
     np.testing.assert_allclose(scores["nearest"], expected, atol=1e-6)
-    np.testing.assert_allclose(scores["combined"], 0.75 * expected, atol=1e-6)
+    np.testing.assert_allclose(scores["combined"], 0.75 * expected.clip(0) ** 4, atol=1e-6)
 
 
 @pytest.mark.parametrize(("count", "share"), [(19, 0.95), (39, 0.95), (9, 0.8)])

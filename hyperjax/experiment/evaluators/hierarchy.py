@@ -12,9 +12,10 @@ from hyperjax.experiment.evaluators.evaluator import Evaluator, Result
 from hyperjax.experiment.evaluators.geometry import DRAWN_IMAGES
 from hyperjax.hashing import digest
 from hyperjax.report.canvas import Figure, legend, literal, plot
-from hyperjax.report.disk import NAMED_CLASSES, disk
+from hyperjax.report.disk import disk
 from hyperjax.report.sheets import Cell, Sheet, Values, plain
 
+_COLOURS = 10
 _NAMED_ROWS = 30
 _MOST_CELLS = 1000  # along a side of the confusion matrix; more classes share a cell
 
@@ -32,7 +33,7 @@ class Hierarchy(Evaluator):
         (logits, _, embeddings), ancestors = context.outputs, taxonomy.ancestors
         values = evaluate_hierarchy(logits, embeddings, labels, ancestors, run.curvature)
         level, rows = (
-            _level_to_show(taxonomy, NAMED_CLASSES),
+            _level_to_show(taxonomy, _COLOURS),
             context.sample(len(labels), DRAWN_IMAGES),
         )
         branches = disk(
