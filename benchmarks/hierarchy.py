@@ -26,6 +26,7 @@ from hyperjax.evaluation.spread import mean_and_spread
 from hyperjax.experiment import load, train_and_evaluate
 from hyperjax.experiment.prepare import prepare
 from hyperjax.report.tables import number
+from hyperjax.training.loop import Diverged
 
 FREE = {"model.clip_radius": None}
 BALL = FREE | {"model.head": "prototypes"}
@@ -89,7 +90,10 @@ class Study:
     def score(self, keys: dict, is_coarse: bool, is_trial: bool) -> list[float]:
         """Accuracy and mistake severity. Finished runs are kept in the output, and not repeated."""
         if (name := json.dumps([keys, is_coarse, is_trial], sort_keys=True)) not in self.done:
-            self.done[name] = self._run(keys, is_coarse, is_trial)
+            try:
+                self.done[name] = self._run(keys, is_coarse, is_trial)
+            except Diverged:
+                self.done[name] = [0.0, len(self.taxonomy.levels)]
             with self.file.open("a") as file:
                 print(json.dumps([name, self.done[name]]), file=file)
         return self.done[name]
