@@ -52,8 +52,10 @@ def torch_work(function: Callable[[], Any]) -> Work:
     return Work(run)
 
 
-def best_seconds(works: Mapping[str, Work], budget: float = 2.0) -> dict[str, float]:
-    """Each work's fastest run, from about `budget` seconds of runs on a CPU, and at least two.
+def best_seconds(
+    works: Mapping[str, Work], budget: float = 2.0, least: int = 2
+) -> dict[str, float]:
+    """Each work's fastest of `least` runs or more, which on a CPU take about `budget` seconds.
 
     The works take turns, so that a busy spell on the machine falls on all of them.
     """
@@ -63,7 +65,7 @@ def best_seconds(works: Mapping[str, Work], budget: float = 2.0) -> dict[str, fl
     times: dict[str, list[float]] = {name: [] for name in works}
     for turn in range(1, turns + 1):
         for name, work in works.items():
-            while sum(times[name]) < budget * turn / turns or len(times[name]) < min(turn, 2):
+            while sum(times[name]) < budget * turn / turns or len(times[name]) < min(turn, least):
                 start = time.perf_counter()
                 work.run()
                 times[name].append(time.perf_counter() - start)
@@ -103,14 +105,17 @@ def print_targets(rows: Iterable[Sequence[str]]) -> None:
     print_table(["beside", "target", "measured", ""], rows)
 
 
+def cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def print_setting(*packages: str) -> None:
     """The hardware, and the versions of JAX and of `packages`."""
     hardware = jax.devices()[0].device_kind
     if jax.default_backend() == "cpu":
         info = Path("/proc/cpuinfo")
         model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-        hardware = (
-            f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}, CPU only"
-        )
+        hardware = f"{cores()} cores of {model[1] if model else platform.machine()}, CPU only"
     versions = ", ".join(f"{p} {importlib.metadata.version(p)}" for p in ("jax", *packages))
     print(f"{hardware}; {versions}.\n", flush=True)

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from hyperjax.manifolds._numerics import Constant, length, sinhc_sqrt
+from hyperjax.manifolds._elementary import nonzero, sinhc_sqrt
+from hyperjax.manifolds._numerics import length
+from hyperjax.manifolds._rows import Constant, row_sum, scaled
 
 Map = Callable[[Array], Array]
 
@@ -15,10 +17,10 @@ _MAX_STEPS = 2000
 
 
 def shares(x: Array, weights: Array | None) -> Array:
-    """Weights that sum to 1 over the points of `x`, with a last axis of length 1."""
+    """Weights that sum to 1 over the points of `x`, or to 0 if all are 0, in a column."""
     weights = jnp.ones(x.shape[-2], x.dtype) if weights is None else weights
     weights = jnp.where(weights < 0, jnp.nan, weights)
-    return (weights / jnp.sum(weights, axis=-1, keepdims=True))[..., None]
+    return scaled(1 / nonzero(row_sum(weights)), weights)[..., None]
 
 
 def total(x: Array) -> Array:

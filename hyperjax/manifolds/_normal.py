@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from hyperjax.manifolds._numerics import Constant, sinhc_sqrt, square
+from hyperjax.manifolds._elementary import log, sinhc_sqrt
+from hyperjax.manifolds._rows import Constant, row_sum, scaled, square
 
 Scale = Float[Array, "*#batch #d"] | float
 
@@ -26,6 +27,7 @@ def normal_velocities(
 
 def wrapped_log_density(v: Array, scale: Scale, c: Constant) -> Array:
     """The log-density at the end of a geodesic whose velocity `v` is normal with this `scale`."""
-    normal = -((v / scale) ** 2 + math.log(2 * math.pi)) / 2 - jnp.log(scale)
-    spreading = (v.shape[-1] - 1) * jnp.log(sinhc_sqrt(c * square(v)))
-    return jnp.sum(normal, axis=-1) - spreading[..., 0]
+    scale, d = jnp.atleast_1d(scale), v.shape[-1]
+    volume = d * math.log(2 * math.pi) / 2 + d // scale.shape[-1] * row_sum(log(scale))
+    spreading = (d - 1) * log(sinhc_sqrt(c * square(v)))
+    return -(square(scaled(1 / scale, v)) / 2 + volume + spreading)[..., 0]

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from hyperjax.manifolds._numerics import matmul, square
+from hyperjax.manifolds._numerics import matmul
+from hyperjax.manifolds._rows import square
 
 # A difference below this share of its terms has lost five bits, and is recomputed.
 _CANCELLED = 1 / 32

@@ -11,7 +11,7 @@ from jax import lax
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from hyperjax.manifolds._numerics import safe_sqrt
+from hyperjax.manifolds._elementary import safe_sqrt
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import pairwise_square
 

@@ -6,11 +6,14 @@ Its coordinates reach the boundary at half the distance at which the Poincaré b
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hyperjax.manifolds import lorentz, poincare
+from hyperjax.manifolds import poincare
+from hyperjax.manifolds._elementary import asinh, nonzero
 from hyperjax.manifolds._means import shares, total
-from hyperjax.manifolds._numerics import Constant, asinh, direction, dot, gap, length, square
+from hyperjax.manifolds._numerics import direction, gap, length
 from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._rows import Constant, dot, scaled
 from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
+from hyperjax.manifolds.lorentz._coordinates import gamma, point, space_of
 
 # The two balls are the same set, and their maps at the origin have the same formulas.
 project = poincare.project
@@ -23,25 +26,26 @@ logmap0 = poincare.logmap0
 @ball_operation
 def from_poincare(x: Vector, c: Constant) -> Vector:
     """The isometry from the Poincaré ball: 2x / (1 + c|x|²)."""
-    return 2 * x / (2 - gap(x, c))
+    return scaled(2 / (2 - gap(x, c)), x)
 
 
 @ball_operation
 def to_poincare(x: Vector, c: Constant) -> Vector:
     """The isometry to the Poincaré ball: x / (1 + √(1 - c|x|²))."""
-    return x / (1 + jnp.sqrt(gap(x, c)))
+    return scaled(1 / (1 + jnp.sqrt(gap(x, c))), x)
 
 
 @ball_operation
 def from_lorentz(x: Vector, c: Constant) -> Float[Array, "*#batch d-1"]:
     """The isometry from the hyperboloid: space / (√c x₀)."""
-    return x[..., 1:] / jnp.sqrt(1 + c * square(x[..., 1:]))
+    return scaled(1 / gamma(space_of(x), c), space_of(x))
 
 
 @operation
 def to_lorentz(x: Vector, c: Constant) -> Float[Array, "*#batch d+1"]:
     """The isometry to the hyperboloid: space = x / √(1 - c|x|²)."""
-    return lorentz.from_space(x / jnp.sqrt(gap(x, c)), c)
+    factor = 1 / jnp.sqrt(gap(x, c))
+    return point(scaled(factor, x), c, factor)
 
 
 @operation
@@ -63,4 +67,4 @@ def dist0(x: Vector, c: Constant) -> Scalar:
 def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
     """The average over axis -2, weighted by the Lorentz factors 1 / √(1 - c|x|²)."""
     w = shares(x, weights) / jnp.sqrt(gap(x, c))
-    return (total(w * x) / total(w))[..., 0, :]
+    return total(scaled(w / nonzero(total(w)), x))[..., 0, :]

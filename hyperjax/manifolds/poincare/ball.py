@@ -5,8 +5,10 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from hyperjax.manifolds._numerics import Constant, direction, dot, gap, length, shorten, signed_gap
+from hyperjax.manifolds._elementary import cosh_sqrt
+from hyperjax.manifolds._numerics import cut, gap, length, shorten
 from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._rows import Constant, dot, scaled, signed_gap
 from hyperjax.manifolds._shapes import Scalar, Vector
 
 
@@ -20,14 +22,14 @@ def clip(v: Vector, r: Scalar | float) -> Vector:
     Array([0.6, 0.8], dtype=float32)
     """
     r = jnp.where(r < 0, jnp.nan, r)[..., None]
-    short = length(v) <= r
-    return jnp.where(short, v, jnp.where(short, 0, r) * direction(v))
+    long = ~(length(v) <= r)
+    return scaled(*cut(v, long, jnp.where(long, r, 0)))
 
 
 @ball_operation
 def project(x: Vector, c: Constant) -> Vector:
     """Move points on or outside the boundary to a few ulps inside it, and leave the others."""
-    return shorten(x, 1.0, c)[0]
+    return scaled(*shorten(x, 1.0, c)[0])
 
 
 @operation
@@ -67,19 +69,19 @@ def conformal_factor(x: Vector, c: Constant) -> Scalar:
 @operation
 def inner(x: Vector, u: Vector, v: Vector, c: Constant) -> Scalar:
     """The inner product λ(x)²⟨u, v⟩ of two tangent vectors at `x`."""
-    return conformal_factor(x, c) ** 2 * dot(u, v)[..., 0]
+    return ((2 / gap(x, c)) ** 2 * dot(u, v))[..., 0]
 
 
 @operation
 def norm(x: Vector, v: Vector, c: Constant) -> Scalar:
     """The length λ(x)|v| of a tangent vector at `x`."""
-    return conformal_factor(x, c) * length(v)[..., 0]
+    return (2 / gap(x, c) * length(v))[..., 0]
 
 
 @operation
 def egrad_to_rgrad(x: Vector, gradient: Vector, c: Constant) -> Vector:
     """Turn the Euclidean gradient at `x` into the Riemannian one: gradient / λ(x)²."""
-    return gradient * gap(x, c) ** 2 / 4
+    return scaled(gap(x, c) ** 2 / 4, gradient)
 
 
 @operation
@@ -94,9 +96,9 @@ def riemannian_gradient(x: Vector, c: Constant) -> Vector:
 @operation
 def riemannian_gradient_from_tangent(v: Vector, c: Constant) -> Vector:
     """Return `v`, with the effect on its gradient of `riemannian_gradient` on expmap0(v)."""
-    return _scale_gradient(v, jnp.cosh(jnp.sqrt(c) * length(v)) ** -4 / 4)
+    return _scale_gradient(v, cosh_sqrt((jnp.sqrt(c) * length(v)) ** 2) ** -4 / 4)
 
 
 def _scale_gradient(x: Array, factor: Array) -> Array:
     fixed = lax.stop_gradient(x)
-    return fixed + lax.stop_gradient(factor) * (x - fixed)
+    return fixed + scaled(lax.stop_gradient(factor), x - fixed)

@@ -2,17 +2,11 @@
 
 import jax.numpy as jnp
 
-from hyperjax.manifolds._numerics import (
-    Constant,
-    arc,
-    asinh,
-    asinhc_sqrt,
-    gap,
-    length,
-    square,
-)
+from hyperjax.manifolds._elementary import arc, asinh, asinhc_sqrt
+from hyperjax.manifolds._numerics import gap, length
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import pairwise_square
+from hyperjax.manifolds._rows import Constant, square
 from hyperjax.manifolds._shapes import OtherVectors, Pairs, Scalar, Vector, Vectors
 
 

@@ -6,6 +6,7 @@ makes it a Euclidean parameter: the normal at `p` itself is (1 - c|p|²) a.
 
 from jaxtyping import Array
 
+from hyperjax.manifolds._elementary import asinh
 from hyperjax.manifolds._logits import (
     Lifted,
     busemann_each,
@@ -14,17 +15,18 @@ from hyperjax.manifolds._logits import (
     lift_tangent,
     normal_length,
 )
-from hyperjax.manifolds._numerics import Constant, asinh, direction, dot, gap, square
+from hyperjax.manifolds._numerics import direction, gap
 from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._rows import Constant, dot, scaled, square
 from hyperjax.manifolds._shapes import Logits, PerClass, Scalar, Vector
-from hyperjax.manifolds.poincare.maps import logmap0
+from hyperjax.manifolds.poincare.maps import log0_factor
 
 
 @operation
 def dist_to_hyperplane(x: Vector, p: Vector, a: Vector, c: Constant) -> Scalar:
     """The signed distance from `x` to the hyperplane, positive on the side that `a` points to."""
-    d, gp = x - p, gap(p, c)
-    w = 2 * dot(gp * d - c * square(d) * p, direction(a)) / (gp * gap(x, c))
+    d, gp, normal = x - p, gap(p, c), direction(a)
+    w = 2 * (gp * dot(d, normal) - c * square(d) * dot(p, normal)) / (gp * gap(x, c))
     return asinh(w, c)[..., 0]
 
 
@@ -32,13 +34,13 @@ def dist_to_hyperplane(x: Vector, p: Vector, a: Vector, c: Constant) -> Scalar:
 def mlr_logits(x: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
     """2|a| times the signed distance from `x` to each hyperplane, by one matrix product."""
     g = gap(x, c)
-    return _logits(Lifted(2 * x / g, 2 / g - 1), p, a, c)
+    return _logits(Lifted(scaled(2 / g, x), 2 / g - 1), p, a, c)
 
 
 @operation
 def mlr_logits_from_tangent(v: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
     """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length."""
-    return _logits(lift_tangent(2 * v, c), p, a, c)
+    return _logits(lift_tangent(v, 2, c), p, a, c)
 
 
 @operation
@@ -47,16 +49,17 @@ def busemann(x: Vector, ideal: Vector, c: Constant) -> Scalar:
 
     It is 0 at the origin, and falls at unit rate along geodesics towards the ideal point u.
     """
-    return busemann_towards(2 * logmap0(x, c), ideal, c)
+    return busemann_towards(x, 2 * log0_factor(x, c), ideal, c)
 
 
 @operation
 def busemann_from_tangent(v: Vector, ideals: PerClass, c: Constant) -> Logits:
     """`busemann` of expmap0(v) for each row of `ideals`, by one matrix product."""
-    return busemann_each(2 * v, ideals, c)
+    return busemann_each(v, 2, ideals, c)
 
 
 def _logits(x: Lifted, p: Array, a: Array, c: Constant) -> Array:
     size = normal_length(a)
     offset = 2 * dot(p, a) / (size * gap(p, c))
-    return 2 * size[:, 0] * hyperplane_distances(x, 1 / size * a + c * offset * p, offset, c)
+    normals = scaled(1 / size, a) + scaled(c * offset, p)
+    return 2 * size[:, 0] * hyperplane_distances(x, normals, offset, c)

@@ -9,18 +9,10 @@ import math
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hyperjax.manifolds._numerics import (
-    Constant,
-    asinhc_sqrt,
-    cosh_sqrt,
-    dot,
-    gap,
-    matmul,
-    shorten,
-    square,
-    tanhc_sqrt,
-)
+from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, tanhc_sqrt
+from hyperjax.manifolds._numerics import gap, matmul, shorten
 from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._rows import Constant, dot, scaled, square
 from hyperjax.manifolds._shapes import Scalar, Vector
 
 
@@ -33,7 +25,7 @@ def mobius_add(x: Vector, y: Vector, c: Constant) -> Vector:
 @ball_operation
 def mobius_scalar_mul(r: Scalar | float, x: Vector, c: Constant) -> Vector:
     """r ⊗ x = expmap0(r logmap0(x)). `r` broadcasts against the leading axes of `x`."""
-    return _exp0(jnp.expand_dims(r, -1) * logmap0(x, c), c)[0]
+    return _exp0(x, jnp.expand_dims(r, -1) * log0_factor(x, c), c)[0]
 
 
 @ball_operation
@@ -41,68 +33,81 @@ def mobius_matvec(
     m: Float[Array, "*#batch out d"], x: Vector, c: Constant
 ) -> Float[Array, "*#batch out"]:
     """M ⊗ x = expmap0(M logmap0(x))."""
-    return _exp0(matmul(logmap0(x, c)[..., None, :], m)[..., 0, :], c)[0]
+    return _exp0(matmul(x[..., None, :], m)[..., 0, :], log0_factor(x, c), c)[0]
 
 
 @operation
 def gyration(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """gyr[x, y] v, the rotation for which x ⊕ (y ⊕ v) = (x ⊕ y) ⊕ gyr[x, y] v."""
-    s, gx, gy = x + y, gap(x, c), gap(y, c)
-    q = c * square(s)
-
-    def turn(u: Array) -> Array:
-        return c * (dot(s, u) * x - dot(x, u) * s)
-
-    # The Cayley transform of `turn` / (1 + c⟨x, y⟩).
-    turned = turn(v)
-    return v + ((gx + gy + q) * turned + 2 * turn(turned)) / (gx * gy + q)
+    return _gyrate(x, x + y, v, gap(x, c), gap(y, c), c)
 
 
 @ball_operation
 def expmap0(v: Vector, c: Constant) -> Vector:
     """Map a tangent vector at the origin into the ball: tanh(√c|v|) v / (√c|v|)."""
-    return _exp0(v, c)[0]
+    return _exp0(v, 1.0, c)[0]
 
 
 @operation
 def logmap0(y: Vector, c: Constant) -> Vector:
     """The inverse of `expmap0`: artanh(√c|y|) y / (√c|y|)."""
-    g = gap(y, c)
-    return asinhc_sqrt(c * square(y) / g) / jnp.sqrt(g) * y
+    return scaled(log0_factor(y, c), y)
 
 
 @ball_operation
 def expmap(x: Vector, v: Vector, c: Constant) -> Vector:
     """Follow the geodesic from `x` with velocity `v` for unit time: x ⊕ expmap0(v / g(x))."""
-    gx = gap(x, c)
-    y, gy = _exp0(v / gx, c)
-    return _add(x, y, gx, gy, c)
+    return follow(x, v, 1.0, gap(x, c), c)
 
 
 @operation
 def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
     """The velocity at `x` that reaches `y` in unit time: g(x) logmap0((-x) ⊕ y)."""
-    d, gx, gy = y - x, gap(x, c), gap(y, c)
-    q = c * square(d)
-    scale = asinhc_sqrt(q / (gx * gy)) * jnp.sqrt(gx / gy / (gx * gy + q))
-    return scale * (gx * d - q * x)
+    d = y - x
+    return velocity(x, d, gap(x, c), gap(y, c), c * square(d))
 
 
 @operation
 def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """Carry `v` from `x` to `y` along their geodesic: (g(y) / g(x)) gyr[y, -x] v."""
-    return gap(y, c) / gap(x, c) * gyration(y, -x, v, c)
+    gx, gy = gap(x, c), gap(y, c)
+    return scaled(gy / gx, _gyrate(y, y - x, v, gy, gx, c))
+
+
+def log0_factor(y: Array, c: Constant) -> Array:
+    """artanh(√c|y|) / (√c|y|)."""
+    g = gap(y, c)
+    return asinhc_sqrt(c * square(y) / g) / jnp.sqrt(g)
+
+
+def follow(x: Array, v: Array, time: Array | float, gx: Array, c: Constant) -> Array:
+    """expmap(x, time v)."""
+    y, gy = _exp0(v, time / gx, c)
+    return _add(x, y, gx, gy, c)
+
+
+def velocity(x: Array, d: Array, gx: Array, gy: Array, q: Array) -> Array:
+    """logmap(x, y), for d = y - x and q = c|d|²."""
+    factor = asinhc_sqrt(q / (gx * gy)) * jnp.sqrt(gx / gy / (gx * gy + q))
+    return scaled(factor * gx, d) - scaled(factor * q, x)
 
 
 def _add(x: Array, y: Array, gx: Array, gy: Array, c: Constant) -> Array:
     s = x + y
     q = c * square(s)
-    return (gx * s + q * x) / (gx * gy + q)
+    return scaled(gx / (gx * gy + q), s) + scaled(q / (gx * gy + q), x)
 
 
-def _exp0(v: Array, c: Constant) -> tuple[Array, Array]:
-    """expmap0(v) and its gap, which is known even where the point rounds to the boundary."""
+def _gyrate(x: Array, s: Array, v: Array, gx: Array, gy: Array, c: Constant) -> Array:
+    """gyr[x, y] v, for s = x + y. It turns `v` within the plane of `x` and `s`."""
+    q, sv, xv = c * square(s), dot(s, v), dot(x, v)
+    factor = 2 * c / (gx * gy + q)
+    along_x, along_s = sv * (gy + q) - xv * q, sv * (gx - 1) - xv * gx
+    return v + (scaled(factor * along_x, x) + scaled(factor * along_s, s))
+
+
+def _exp0(v: Array, stretch: Array | float, c: Constant) -> tuple[Array, Array]:
+    """expmap0(stretch v) and its gap, which is known even where the point rounds to the rim."""
     # A step this long crosses all of the ball that the dtype can represent.
-    v, _ = shorten(v, -1.25 * math.log(jnp.finfo(v.dtype).eps), c)
-    z = c * square(v)
-    return tanhc_sqrt(z) * v, cosh_sqrt(z) ** -2
+    (factor, v), z, _ = shorten(v, -1.25 * math.log(jnp.finfo(v.dtype).eps), c * stretch**2)
+    return scaled(tanhc_sqrt(z) * stretch * factor, v), cosh_sqrt(z) ** -2

@@ -1,16 +1,18 @@
 """Means of points, the geodesics that they trace, and the wrapped normal distribution."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from hyperjax.manifolds._elementary import asinhc_sqrt, nonzero
 from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, shares, total
 from hyperjax.manifolds._normal import Scale, normal_velocities, wrapped_log_density
-from hyperjax.manifolds._numerics import Constant, gap, square
+from hyperjax.manifolds._numerics import gap
 from hyperjax.manifolds._operation import ball_operation, operation
+from hyperjax.manifolds._rows import Constant, scaled, square
 from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
-from hyperjax.manifolds.poincare.ball import conformal_factor
 from hyperjax.manifolds.poincare.distances import sqdist
-from hyperjax.manifolds.poincare.maps import expmap, logmap
+from hyperjax.manifolds.poincare.maps import follow, velocity
 
 
 @ball_operation
@@ -20,10 +22,15 @@ def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vecto
     It is computed without those coordinates, which run out of digits twice as early.
     """
     w = shares(x, weights) / gap(x, c)
-    mass = total(w)
-    centre = total(w * x) / mass
+    mass = nonzero(total(w))
+    centre = total(scaled(w / mass, x))
     spread = 4 * c * mass * total(w * square(x - centre))
-    return (centre / (1 + spread / (2 * mass * (1 + jnp.sqrt(1 + spread)))))[..., 0, :]
+    return scaled(_shrinkage(mass, spread), centre)[..., 0, :]
+
+
+def _shrinkage(mass: Array, spread: Array) -> Array:
+    """The factor from the centre of mass of the weights w / g(x) to the midpoint."""
+    return 1 / (1 + spread / (2 * mass * (1 + jnp.sqrt(1 + spread))))
 
 
 @ball_operation
@@ -37,15 +44,18 @@ def frechet_mean(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
 @ball_operation
 def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
     """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed."""
-    t = jnp.expand_dims(t, -1)
-    within = (t >= 0) & (t <= 1)
+    t, d, gx, gy = jnp.expand_dims(t, -1), y - x, gap(x, c), gap(y, c)
+    within, q = (t >= 0) & (t <= 1), c * square(d)
     # A long step inwards from the rim magnifies the rounding of its direction; a mean does not.
-    weights = geodesic_weights(jnp.where(within, t, 0), c * sqdist(x, y, c)[..., None])
-    ends = jnp.stack(jnp.broadcast_arrays(x, y), axis=-2)
-    between = einstein_midpoint(ends, c, jnp.concatenate(weights, axis=-1))
-    start, other = jnp.where(t > 1, y, x), jnp.where(t > 1, x, y)
-    beyond = expmap(start, jnp.minimum(t, 1 - t) * logmap(start, other, c), c)
-    return jnp.where(within, between, beyond)
+    z = q / (gx * gy)
+    a, b = geodesic_weights(jnp.where(within, t, 0), 4 * z * asinhc_sqrt(z) ** 2)
+    wx, wy = a / (gx * (a + b)), b / (gy * (a + b))
+    factor = _shrinkage(wx + wy, 4 * q * wx * wy) / (wx + wy)
+    between = scaled(factor * wx, x) + scaled(factor * wy, y)
+
+    start, g, other = (jnp.where(t > 1, *pair) for pair in ((y, x), (gy, gx), (gx, gy)))
+    v = velocity(start, jnp.where(t > 1, -d, d), g, other, q)
+    return jnp.where(within, between, follow(start, v, jnp.minimum(t, 1 - t), g, c))
 
 
 def wrapped_normal_sample(
@@ -55,12 +65,20 @@ def wrapped_normal_sample(
 
     `scale` is the standard deviation in hyperbolic length, for all axes or for each.
     """
-    factor = conformal_factor(mean, c)[..., None]
-    velocity = normal_velocities(key, jnp.shape(mean), scale, shape, factor.dtype)
-    return expmap(mean, velocity / jnp.broadcast_to(factor, velocity.shape), c)
+    dtype = jnp.result_type(float, jnp.asarray(mean))
+    return _follow(mean, normal_velocities(key, np.shape(mean), scale, shape, dtype), c)
+
+
+@ball_operation
+def _follow(mean: Vector, v: Vector, c: Constant) -> Vector:
+    """`expmap` of a velocity that is given in hyperbolic length."""
+    g = gap(mean, c)
+    return follow(mean, v, g / 2, g, c)
 
 
 @operation
 def wrapped_normal_log_prob(x: Vector, mean: Vector, scale: Scale, c: Constant) -> Scalar:
     """The log-density of `wrapped_normal_sample`, with respect to hyperbolic volume."""
-    return wrapped_log_density(2 / gap(mean, c) * logmap(mean, x, c), scale, c)
+    d, g = x - mean, gap(mean, c)
+    v = velocity(mean, d, g, gap(x, c), c * square(d))
+    return wrapped_log_density(scaled(2 / g, v), scale, c)

@@ -1,0 +1,128 @@
+"""Functions of one number that keep their digits, and their derivatives, at 0 and on a TPU.
+
+A TPU's own sinh, tanh and asinh can be off by thousands of ulps, so all are built on `exp` and
+`log` here.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.interpreters import ad
+from jaxtyping import Array
+
+from hyperjax.manifolds._primitives import primitive
+from hyperjax.manifolds._rows import Constant
+
+
+def exp(x: Array) -> Array:
+    return lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST)
+
+
+def log(x: Array) -> Array:
+    return _log_p.bind(x)
+
+
+def _log(x: Array) -> Array:
+    return lax.log(x, accuracy=lax.AccuracyMode.HIGHEST)
+
+
+def corrected_log(x: Array, estimate: Array) -> Array:
+    """One step of Halley's method, since JAX documents an accurate `exp` on a TPU but no `log`."""
+    ratio = x * exp(-estimate)
+    return estimate + jnp.where(jnp.abs(ratio - 1) < 0.5, 2 * (ratio - 1) / (ratio + 1), 0)
+
+
+_log_p = primitive(_log, tpu=lambda x: corrected_log(x, _log(x)))
+ad.defjvp(_log_p, lambda dx, x: dx / x)
+
+
+def safe_sqrt(z: Array) -> Array:
+    """√z, with derivative 0 at 0."""
+    return jnp.where(z == 0, 0, jnp.sqrt(nonzero(z)))
+
+
+def nonzero(z: Array) -> Array:
+    """`z`, with 1 in place of 0."""
+    return jnp.where(z == 0, 1, z)
+
+
+def _series(z: Array, coefficients: Sequence[float]) -> tuple[Array, Array]:
+    """Where z is small enough for a Taylor series to be exact, and the series there."""
+    terms, last = len(coefficients), abs(coefficients[-1])
+    small = z < min(1, (float(jnp.finfo(z.dtype).eps) / (64 * last)) ** (1 / terms))
+    z, total = jnp.where(small, z, 0), jnp.full_like(z, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total * z + coefficient
+    return small, total
+
+
+def _of_square(f: Callable[[Array], Array], series: Sequence[float]) -> Callable[[Array], Array]:
+    """An even f(t) as a function of z = t², with its true derivatives at 0."""
+
+    def value(z: Array) -> Array:
+        small, total = _series(z, series)
+        return jnp.where(small, total, f(jnp.sqrt(jnp.where(small, 1, z))))
+
+    # As one slope, the gradient keeps one array in place of each term of the series.
+    function = jax.custom_jvp(value)
+    function.defjvps(lambda dz, _, z: dz * jax.jvp(value, (z,), (jnp.ones_like(z),))[1])
+    return jax.jit(function)
+
+
+def _tanh(t: Array) -> Array:
+    decay = exp(-2 * t)
+    return (1 - decay) / (1 + decay)
+
+
+_COSH = [1 / math.factorial(2 * n) for n in range(8)]
+_SINHC = [1 / math.factorial(2 * n + 1) for n in range(8)]
+_ASINHC = [math.comb(2 * n, n) / (-4) ** n / (2 * n + 1) for n in range(8)]
+_TANHC = [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925, 21844 / 6081075]
+
+cosh_sqrt = _of_square(lambda t: (exp(t) + exp(-t)) / 2, _COSH)
+sinhc_sqrt = _of_square(lambda t: (exp(t) - exp(-t)) / (2 * t), _SINHC)
+asinhc_sqrt = _of_square(lambda t: log(t + jnp.sqrt(1 + t * t)) / t, _ASINHC)
+tanhc_sqrt = _of_square(lambda t: _tanh(t) / t, _TANHC)
+
+
+def _asinh(w: Array, c: Constant) -> Array:
+    z = c * w * w
+    small, total = _series(z, _ASINHC)
+    root = jnp.sqrt(jnp.where(c == 0, 1, c))
+    large = log(root * jnp.abs(w) + jnp.sqrt(1 + z)) / root
+    return jnp.where(small, w * total, jnp.where(w < 0, -large, large))
+
+
+@jax.custom_jvp
+def asinh(w: Array, c: Constant) -> Array:
+    """asinh(√c w) / √c, which is w at c = 0. It runs once a logit, so it is kept cheap."""
+    return _asinh(w, c)
+
+
+asinh.defjvps(
+    lambda dw, _, w, c: dw * lax.rsqrt(1 + c * w * w),
+    lambda dc, _, w, c: jax.jvp(lambda c: _asinh(w, c), (c,), (dc,))[1],
+)
+
+
+@jax.custom_jvp
+def arc(chord: Array, c: Constant) -> Array:
+    """The distance between points whose squared Minkowski `chord` is (4/c) sinh²(√c dist / 2)."""
+    return asinh(safe_sqrt(chord), c / 4)
+
+
+def _arc_slope(chord: Array, distance: Array, c: Constant) -> Array:
+    # Once the distances are known, the slopes can take the chords' memory.
+    chord, _ = lax.optimization_barrier((chord, distance))
+    apart = nonzero(chord)
+    return jnp.where(chord == 0, 0, lax.rsqrt(apart) * lax.rsqrt(4 + c * apart))
+
+
+# With its own rule, the gradient of all pairs keeps no array but the chords.
+arc.defjvps(
+    lambda dchord, distance, chord, c: dchord * _arc_slope(chord, distance, c),
+    lambda dc, _, chord, c: jax.jvp(lambda c: asinh(safe_sqrt(chord), c / 4), (c,), (dc,))[1],
+)

@@ -1,0 +1,48 @@
+"""Hyperplanes and horospheres, and the logits of multinomial logistic regression (MLR)."""
+
+from jaxtyping import Array, Float
+
+from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
+from hyperjax.manifolds._logits import (
+    Lifted,
+    busemann_towards,
+    hyperplane_distances,
+    lift_tangent,
+    normal_length,
+)
+from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._rows import Constant, scaled, square
+from hyperjax.manifolds._shapes import Logits, Scalar, Vector
+from hyperjax.manifolds.lorentz._coordinates import gamma, space_of
+
+Normals = Float[Array, "k d-1"]
+Offsets = Float[Array, "k"]
+
+
+@operation
+def mlr_logits(x: Vector, a: Normals, offset: Offsets, c: Constant) -> Logits:
+    """|a| times the signed distance from `x` to each hyperplane (Bdeir et al. 2024).
+
+    A hyperplane crosses the ray along its row of `a` at a right angle, `offset` from the origin.
+    """
+    x = space_of(x)
+    return _logits(Lifted(x, gamma(x, c)), a, offset, c)
+
+
+@operation
+def mlr_logits_from_tangent(v: Vector, a: Normals, offset: Offsets, c: Constant) -> Logits:
+    """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length."""
+    return _logits(lift_tangent(space_of(v), 1, c), a, offset, c)
+
+
+@operation
+def busemann(x: Vector, ideal: Float[Array, "*#batch d-1"], c: Constant) -> Scalar:
+    """The Busemann function log(γ - √c⟨space, u⟩) / √c, where u = ideal / |ideal|."""
+    x = space_of(x)
+    return busemann_towards(x, asinhc_sqrt(c * square(x)), ideal, c)
+
+
+def _logits(x: Lifted, a: Array, offset: Array, c: Constant) -> Array:
+    size, z = normal_length(a), c * offset**2
+    normals = scaled(cosh_sqrt(z)[:, None] / size, a)
+    return size[:, 0] * hyperplane_distances(x, normals, (sinhc_sqrt(z) * offset)[:, None], c)

@@ -1,0 +1,58 @@
+"""The maps along geodesics."""
+
+import jax.numpy as jnp
+
+from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
+from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._rows import Constant, dot, scaled, square
+from hyperjax.manifolds._shapes import Vector
+from hyperjax.manifolds.lorentz._coordinates import (
+    chord,
+    heading,
+    join,
+    point,
+    space_of,
+    tangent,
+    to_origin,
+)
+
+
+@operation
+def expmap0(v: Vector, c: Constant) -> Vector:
+    """The point at distance |v| from the origin (1/√c, 0, …), for a tangent `v` = (0, …)."""
+    v = space_of(v)
+    z = c * square(v)
+    return point(scaled(sinhc_sqrt(z), v), c, cosh_sqrt(z))
+
+
+@operation
+def logmap0(y: Vector, c: Constant) -> Vector:
+    """The inverse of `expmap0`."""
+    y = space_of(y)
+    return join(jnp.zeros_like(y[..., :1]), scaled(asinhc_sqrt(c * square(y)), y))
+
+
+@operation
+def expmap(x: Vector, v: Vector, c: Constant) -> Vector:
+    """cosh(t) x + sinh(t) v / t, where t is √c times the length of `v`."""
+    x, v = space_of(x), space_of(v)
+    z = c * square(to_origin(x, v, c))
+    return point(scaled(cosh_sqrt(z), x) + scaled(sinhc_sqrt(z), v), c)
+
+
+@operation
+def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
+    """The velocity at `x` that reaches `y` in unit time."""
+    x, y = space_of(x), space_of(y)
+    z = c * chord(x, y, c) / 4
+    scale = asinhc_sqrt(z) / jnp.sqrt(1 + z)
+    return tangent(x, scaled(scale, y - x) - scaled(2 * scale * z, x), c)
+
+
+@operation
+def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
+    """Carry `v` from `x` to `y` along their geodesic."""
+    x, y, v = space_of(x), space_of(y), space_of(v)
+    z = c * chord(x, y, c) / 4
+    along = dot(scaled(1 / (2 + 2 * z), heading(x, y, z, c)), to_origin(x, v, c))
+    return tangent(y, v + scaled(c * along, x + y), c)

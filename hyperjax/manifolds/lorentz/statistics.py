@@ -1,0 +1,83 @@
+"""Means of points, the geodesics that they trace, and the wrapped normal distribution."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
+from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, shares, total
+from hyperjax.manifolds._normal import normal_velocities, wrapped_log_density
+from hyperjax.manifolds._operation import operation
+from hyperjax.manifolds._rows import Constant, dot, scaled, square
+from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
+from hyperjax.manifolds.lorentz._coordinates import (
+    chord,
+    gamma,
+    heading,
+    point,
+    space_of,
+    squared_distance,
+)
+from hyperjax.manifolds.lorentz.hyperboloid import project
+
+Scale = Float[Array, "*#batch #d-1"] | float
+
+
+@operation
+def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
+    """The weighted sum over axis -2, scaled back onto the hyperboloid."""
+    return point(_midpoint(space_of(x), weights, c), c)
+
+
+@operation
+def frechet_mean(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
+    """The point with the least weighted sum of squared distances to the points on axis -2."""
+    mean = minimise_sqdist(
+        lambda x, w: _midpoint(x, w, c),
+        lambda x, y: squared_distance(x, y, c)[..., 0],
+        space_of(x),
+        weights,
+        c,
+    )
+    return point(mean, c)
+
+
+@operation
+def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
+    """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed."""
+    x, y = space_of(x), space_of(y)
+    wx, wy = geodesic_weights(jnp.expand_dims(t, -1), c * squared_distance(x, y, c))
+    return point(scaled(wx, x) + scaled(wy, y), c)
+
+
+def wrapped_normal_sample(
+    key: PRNGKeyArray, mean: Vector, scale: Scale, c: Constant, shape: tuple[int, ...] = ()
+) -> Float[Array, "... d"]:
+    """The image of `poincare.wrapped_normal_sample` under `from_poincare`."""
+    space = space_of(project(mean, c))
+    return _follow(mean, normal_velocities(key, space.shape, scale, shape, space.dtype), c)
+
+
+@operation
+def _follow(x: Vector, v: Float[Array, "*#batch d-1"], c: Constant) -> Vector:
+    """`expmap` of a velocity that is given as carried to the origin."""
+    x, z = space_of(x), c * square(v)
+    radial = c * dot(x, v) / (1 + gamma(x, c))
+    return point(scaled(cosh_sqrt(z) + sinhc_sqrt(z) * radial, x) + scaled(sinhc_sqrt(z), v), c)
+
+
+@operation
+def wrapped_normal_log_prob(x: Vector, mean: Vector, scale: Scale, c: Constant) -> Scalar:
+    """The log-density of `wrapped_normal_sample`, with respect to hyperbolic volume."""
+    mean, x = space_of(mean), space_of(x)
+    z = c * chord(mean, x, c) / 4
+    v = scaled(asinhc_sqrt(z) / jnp.sqrt(1 + z), heading(mean, x, z, c))
+    return wrapped_log_density(v, scale, c)
+
+
+def _midpoint(x: Array, weights: Array | None, c: Constant) -> Array:
+    w = shares(x, weights)
+    centre = total(scaled(w, x))
+    # The Minkowski norm of the sum, by way of the chords to the point above `centre`.
+    spread = c * total(w * chord(x, centre, c)) / 2
+    squared = 1 + spread * (1 + total(w * gamma(x, c)) / gamma(centre, c))
+    return scaled(1 / jnp.sqrt(squared), centre)[..., 0, :]
