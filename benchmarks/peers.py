@@ -48,6 +48,8 @@ def _geoopt() -> dict[str, Callable]:
         "lorentz.egrad_to_rgrad": lambda x, gradient: sheet.egrad2rgrad(x, gradient.clone()),
         "lorentz.norm": lambda x, v: sheet.norm(v),
         "poincare.conformal_factor": BALL.lambda_x,
+        # Without `keepdim`, it multiplies every row by every other.
+        "poincare.inner": lambda x, u, v: BALL.inner(x, u, v, keepdim=True)[:, 0],
         "poincare.dist_to_hyperplane": lambda x, p, a: BALL.dist2plane(x, p, a, signed=True),
         "poincare.einstein_midpoint": lambda x: BALL.weighted_midpoint(x, reducedim=[1]),
         "poincare.geodesic": lambda t, x, y: BALL.geodesic(t[:, None], x, y),

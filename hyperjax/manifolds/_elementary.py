@@ -88,6 +88,13 @@ asinhc_sqrt = _of_square(lambda t: log(t + jnp.sqrt(1 + t * t)) / t, _ASINHC)
 tanhc_sqrt = _of_square(lambda t: _tanh(t) / t, _TANHC)
 
 
+def sech2_sqrt(z: Array) -> Array:
+    """1 - tanh²(√z), from the same exponential as `tanhc_sqrt`."""
+    small, total = _series(z, _TANHC)
+    decay = exp(-2 * jnp.sqrt(jnp.where(small, 1, z)))
+    return jnp.where(small, 1 - z * total**2, 4 * decay / (1 + decay) ** 2)
+
+
 def _asinh(w: Array, c: Constant) -> Array:
     z = c * w * w
     small, total = _series(z, _ASINHC)

@@ -15,12 +15,14 @@ from hyperjax.manifolds._elementary import (
     safe_sqrt,
     sinhc_sqrt,
 )
-from hyperjax.manifolds._numerics import direction, length, matmul, shorten
+from hyperjax.manifolds._numerics import direction, length, matmul, tamed
 from hyperjax.manifolds._pairwise import refine
 from hyperjax.manifolds._rows import Constant, dot, scaled, square
 
 # Below this √c|v|, the Busemann function takes a form that is smooth at the origin.
 _NEAR = 0.5
+# From here on asinh is a logarithm, so distance along a ray adds to that from a hyperplane.
+_FAR = 30.0
 
 
 class Lifted(NamedTuple):
@@ -33,13 +35,16 @@ class Lifted(NamedTuple):
 
 def lift_tangent(v: Array, stretch: float, c: Constant) -> Lifted:
     """The point at distance `stretch` times |v| from the origin, in the direction of `v`."""
-    # From here on asinh is a logarithm, so distance along the ray adds to that from a hyperplane.
-    (factor, v), z, excess = shorten(v, 30.0, c * stretch**2)
+    v, z, scale = tamed(v, c * stretch**2)
+    long = z > _FAR**2
+    t = jnp.sqrt(jnp.where(long, z, _FAR**2))
+    z, excess = jnp.where(long, _FAR**2, z), jnp.where(long, t / scale - _FAR, 0)
     # The derivatives of the excess go through a factor of 1, which saves a pass over the logits.
     fixed = lax.stop_gradient(excess)
     one = exp(excess - fixed)
     beyond = fixed / jnp.sqrt(jnp.where(fixed > 0, c, 1))
-    return Lifted(scaled(one * sinhc_sqrt(z) * stretch * factor, v), one * cosh_sqrt(z), beyond)
+    factor = one * sinhc_sqrt(z) * stretch * jnp.where(long, _FAR / t, 1)
+    return Lifted(scaled(factor, v), one * cosh_sqrt(z), beyond)
 
 
 def normal_length(a: Array) -> Array:

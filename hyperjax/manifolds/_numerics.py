@@ -1,7 +1,5 @@
 """Lengths, directions and the gap to the boundary, where the plain forms overflow or cancel."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import lax
 from jax.typing import DTypeLike
@@ -40,27 +38,23 @@ def _scales(v: Array) -> tuple[Array, Array]:
     )
 
 
-class Cut(NamedTuple):
-    """The vector `factor` times `base`. A further factor joins this one, and costs no pass."""
-
-    factor: Array
-    base: Array
-
-
-def cut(v: Array, where: Array, size: Array) -> Cut:
-    """`v`, brought to length `size` in the rows `where`."""
-    scale, _ = _scales(v)
-    factor = jnp.where(where, size / jnp.sqrt(jnp.where(where, square(v, scale), 1)), 1)
-    return Cut(factor, scaled(jnp.where(where, scale, 1), v))
+def limited(v: Array, r: Array) -> Array:
+    """`v`, brought to length `r` where it is longer."""
+    (scale, _), long = _scales(v), ~(length(v) <= r)
+    factor = jnp.where(long, r, 1) / jnp.sqrt(jnp.where(long, square(v, scale), 1))
+    return scaled(factor, scaled(jnp.where(long, scale, 1), v))
 
 
-def shorten(v: Array, limit: float, c: Constant) -> tuple[Cut, Array, Array]:
-    """`v` cut to √c|v| <= limit; c|v|² after that; and how much of √c|v| was cut off."""
-    size = length(v)
-    long = jnp.sqrt(c) * size > limit
-    root = jnp.sqrt(jnp.where(long, c, 1))
-    z = jnp.where(long, limit**2, c * jnp.where(long, 0, square(v)))
-    return cut(v, long, limit / root), z, jnp.where(long, root * size - limit, 0)
+def tamed(v: Array, c: Constant) -> tuple[Array, Array, Array]:
+    """`v` scaled down if it is long enough to overflow; c|v|² after that; and the scale.
+
+    A vector that was scaled still has √c|v| above 10⁶, where tanh is 1.
+    """
+    top = jnp.finfo(v.dtype).maxexp
+    down, floor = jnp.full((1,) * v.ndim, 2.0 ** (-top * 5 / 8), v.dtype), 2.0 ** (-top * 15 / 32)
+    probe = lax.stop_gradient(c * square(v, down))
+    scale = jnp.where(probe > floor**2, floor * lax.rsqrt(probe), 1)
+    return scaled(scale, v), c * square(v, scale), scale
 
 
 def gap(x: Array, c: Constant) -> Array:

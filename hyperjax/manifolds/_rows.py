@@ -38,7 +38,7 @@ def scaled(factor: Array, v: Array) -> Array:
 
 
 def square(x: Array, scale: Array | None = None) -> Array:
-    """|x|², or |scale x|² for a power of two a row, which is not differentiated."""
+    """|x|², or |scale x|² for one `scale` a row, which is not differentiated."""
     return _square_p.bind(x) if scale is None else _scaled_square_p.bind(x, scale)
 
 

@@ -1,5 +1,6 @@
 """Arithmetic on the space coordinates of points and tangents."""
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
@@ -33,20 +34,44 @@ def tangent(x: Array, v: Array, c: Constant) -> Array:
     return join(safe_sqrt(jnp.asarray(c)) * dot(scaled(1 / gamma(x, c), x), v), v)
 
 
-def to_origin(x: Array, v: Array, c: Constant, xx: Array | None = None) -> Array:
-    """Carry a tangent vector to the origin, which divides its radial part by γ. `xx` is |x|²."""
-    xx = square(x) if xx is None else xx
-    factor = jnp.sqrt(1 + c * xx)
+def to_origin(x: Array, v: Array, c: Constant) -> Array:
+    """Carry a tangent vector to the origin, which divides its radial part by γ."""
+    return _shrink_radially(x, square(x), v, c, twice=False)
+
+
+@jax.custom_jvp
+def squared_norm(x: Array, xx: Array, v: Array, c: Constant) -> Array:
+    """|v|² - c⟨x, v⟩² / γ², the squared length of a tangent vector, given xx = |x|²."""
+    return square(_shrink_radially(x, xx, v, c, twice=False))
+
+
+def _slope(x: Array, xx: Array, v: Array, c: Constant, change: Array) -> Array:
+    return 2 * dot(_shrink_radially(x, xx, v, c, twice=True), change)
+
+
+# In closed form, the gradient takes far fewer passes over memory.
+squared_norm.defjvps(
+    lambda dx, _, x, xx, v, c: -c * dot(x, v) / (1 + c * xx) * _slope(x, xx, v, c, dx),
+    None,
+    lambda dv, _, x, xx, v, c: _slope(x, xx, v, c, dv),
+    lambda dc, _, x, xx, v, c: -((dot(x, v) / (1 + c * xx)) ** 2) * dc,
+)
+
+
+def _shrink_radially(x: Array, xx: Array, v: Array, c: Constant, *, twice: bool) -> Array:
+    """Divide the part of `v` along `x` by γ, or by γ²."""
+    squared = 1 + c * xx
+    divisor = squared if twice else jnp.sqrt(squared)
     # Far out, v is nearly parallel to x. That multiple of x is first taken off without rounding.
-    multiple, _ = halves(c * dot(x, v) / (1 + c * xx))
+    multiple, _ = halves(c * dot(x, v) / squared)
     high, low = halves(x)
     rest = v - scaled(multiple, high) - scaled(multiple, low)
-    # There the radial part goes whole, by a unit vector that is exact along an axis.
-    far = factor > 2
+    # There the radial part then goes whole, by a unit vector that is exact along an axis.
+    far = squared > 4
     size = jnp.sqrt(jnp.where(far, xx, 1))
     unit = x / spread(size, x)
-    radial = dot(unit, rest) * jnp.where(far, 1, c / (factor * (1 + factor)))
-    kept = (multiple * size + jnp.where(far, radial, 0)) / factor
+    radial = dot(unit, rest) * jnp.where(far, 1, c / (squared if twice else squared + divisor))
+    kept = (multiple * size + jnp.where(far, radial, 0)) / divisor
     return rest - scaled(radial, unit) + scaled(kept, unit)
 
 
@@ -70,7 +95,7 @@ def chord(x: Array, y: Array, c: Constant) -> Array:
     obtuse = chord_terms(xx, yy, c) - 2 * xy
     # That cancels at an acute angle. Multiplied by its conjugate, it is a sum of squares.
     conjugate = 1 + jnp.sqrt(1 + c * xx) * jnp.sqrt(1 + c * yy) + c * jnp.where(xy < 0, 0, xy)
-    acute = 2 * (1 + c * least) / conjugate * square(to_origin(nearer, x - y, c, least))
+    acute = 2 * (1 + c * least) / conjugate * squared_norm(nearer, least, x - y, c)
     return jnp.where(xy < 0, obtuse, acute)
 
 

@@ -12,6 +12,7 @@ from hyperjax.manifolds.lorentz._coordinates import (
     join,
     point,
     space_of,
+    squared_norm,
     tangent,
     to_origin,
 )
@@ -36,7 +37,7 @@ def logmap0(y: Vector, c: Constant) -> Vector:
 def expmap(x: Vector, v: Vector, c: Constant) -> Vector:
     """cosh(t) x + sinh(t) v / t, where t is √c times the length of `v`."""
     x, v = space_of(x), space_of(v)
-    z = c * square(to_origin(x, v, c))
+    z = c * squared_norm(x, square(x), v, c)
     return point(scaled(cosh_sqrt(z), x) + scaled(sinhc_sqrt(z), v), c)
 
 

@@ -5,8 +5,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from hyperjax.manifolds._elementary import cosh_sqrt
-from hyperjax.manifolds._numerics import cut, gap, length, shorten
+from hyperjax.manifolds._elementary import sech2_sqrt
+from hyperjax.manifolds._numerics import gap, length, limited, tamed
 from hyperjax.manifolds._operation import ball_operation, operation
 from hyperjax.manifolds._rows import Constant, dot, scaled, signed_gap
 from hyperjax.manifolds._shapes import Scalar, Vector
@@ -21,15 +21,14 @@ def clip(v: Vector, r: Scalar | float) -> Vector:
     >>> clip(jnp.array([3.0, 4.0]), 1.0)
     Array([0.6, 0.8], dtype=float32)
     """
-    r = jnp.where(r < 0, jnp.nan, r)[..., None]
-    long = ~(length(v) <= r)
-    return scaled(*cut(v, long, jnp.where(long, r, 0)))
+    return limited(v, jnp.where(r < 0, jnp.nan, r)[..., None])
 
 
 @ball_operation
 def project(x: Vector, c: Constant) -> Vector:
     """Move points on or outside the boundary to a few ulps inside it, and leave the others."""
-    return scaled(*shorten(x, 1.0, c)[0])
+    x, z, _ = tamed(x, c)
+    return scaled(1 / jnp.sqrt(jnp.where(z > 1, z, 1)), x)
 
 
 @operation
@@ -96,7 +95,7 @@ def riemannian_gradient(x: Vector, c: Constant) -> Vector:
 @operation
 def riemannian_gradient_from_tangent(v: Vector, c: Constant) -> Vector:
     """Return `v`, with the effect on its gradient of `riemannian_gradient` on expmap0(v)."""
-    return _scale_gradient(v, cosh_sqrt((jnp.sqrt(c) * length(v)) ** 2) ** -4 / 4)
+    return _scale_gradient(v, sech2_sqrt(tamed(v, c)[1]) ** 2 / 4)
 
 
 def _scale_gradient(x: Array, factor: Array) -> Array:

@@ -4,13 +4,11 @@ With g(x) = 1 - c|x|², each formula is arranged as sums of positive terms in g 
 difference of its points, so that nothing cancels near the boundary or between close points.
 """
 
-import math
-
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, tanhc_sqrt
-from hyperjax.manifolds._numerics import gap, matmul, shorten
+from hyperjax.manifolds._elementary import asinhc_sqrt, sech2_sqrt, tanhc_sqrt
+from hyperjax.manifolds._numerics import gap, matmul, tamed
 from hyperjax.manifolds._operation import ball_operation, operation
 from hyperjax.manifolds._rows import Constant, dot, scaled, square
 from hyperjax.manifolds._shapes import Scalar, Vector
@@ -25,7 +23,7 @@ def mobius_add(x: Vector, y: Vector, c: Constant) -> Vector:
 @ball_operation
 def mobius_scalar_mul(r: Scalar | float, x: Vector, c: Constant) -> Vector:
     """r ⊗ x = expmap0(r logmap0(x)). `r` broadcasts against the leading axes of `x`."""
-    return _exp0(x, jnp.expand_dims(r, -1) * log0_factor(x, c), c)[0]
+    return _exp0(scaled(jnp.expand_dims(r, -1) * log0_factor(x, c), x), 1.0, c)[0]
 
 
 @ball_operation
@@ -108,6 +106,5 @@ def _gyrate(x: Array, s: Array, v: Array, gx: Array, gy: Array, c: Constant) -> 
 
 def _exp0(v: Array, stretch: Array | float, c: Constant) -> tuple[Array, Array]:
     """expmap0(stretch v) and its gap, which is known even where the point rounds to the rim."""
-    # A step this long crosses all of the ball that the dtype can represent.
-    (factor, v), z, _ = shorten(v, -1.25 * math.log(jnp.finfo(v.dtype).eps), c * stretch**2)
-    return scaled(tanhc_sqrt(z) * stretch * factor, v), cosh_sqrt(z) ** -2
+    v, z, _ = tamed(v, c * stretch**2)
+    return scaled(tanhc_sqrt(z) * stretch, v), sech2_sqrt(z)
