@@ -125,7 +125,7 @@ def _arc_slope(chord: Array, distance: Array, c: Constant) -> Array:
     # Once the distances are known, the slopes can take the chords' memory.
     chord, _ = lax.optimization_barrier((chord, distance))
     apart = nonzero(chord)
-    return jnp.where(chord == 0, 0, lax.rsqrt(apart) * lax.rsqrt(4 + c * apart))
+    return jnp.where(chord == 0, 0, 1 / (jnp.sqrt(apart) * jnp.sqrt(4 + c * apart)))
 
 
 # With its own rule, the gradient of all pairs keeps no array but the chords.

@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from hyperjax.manifolds._elementary import nonzero, sinhc_sqrt
 from hyperjax.manifolds._numerics import length
-from hyperjax.manifolds._rows import Constant, row_sum, scaled
+from hyperjax.manifolds._rows import Constant, repeat, row_sum, scaled
 
 Map = Callable[[Array], Array]
 
@@ -24,7 +24,12 @@ def shares(x: Array, weights: Array | None) -> Array:
 
 
 def total(x: Array) -> Array:
-    return jnp.sum(x, axis=-2, keepdims=True)
+    return row_sum(x, -2)
+
+
+def for_each(mean: Array, x: Array) -> Array:
+    """`mean`, repeated for each point of `x`."""
+    return repeat(mean, x.shape[-2], -2)
 
 
 def geodesic_weights(t: Array, z: Array) -> tuple[Array, Array]:

@@ -2,37 +2,62 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array
 
 from hyperjax.manifolds._numerics import matmul
-from hyperjax.manifolds._rows import square
+from hyperjax.manifolds._rows import repeat, row_sum, scaled, square
 
 # A difference below this share of its terms has lost five bits, and is recomputed.
 _CANCELLED = 1 / 32
+# Points count as one cluster below this share, which is looser so as not to split a cluster.
+_CLUSTERED = 1 / 8
 _MIN_BLOCK_ELEMENTS = 2**16
+# Up to here, differences cost no more than a matrix product and the search for close pairs.
+_FEW_DIMENSIONS = 16
+
+# A function of x, y and an origin for each row of each. It gives estimates for the pairs that have
+# the same origin, and the size of the terms that cancel in them.
+Gram = Callable[[Array, Array, Array, Array], tuple[Array, Array]]
 
 
 def pairwise_square(x: Array, y: Array, wx: Array, wy: Array) -> Array:
     """wx wy |x - y|² for all pairs of rows, where each row has one weight."""
+    if x.shape[-1] <= _FEW_DIMENSIONS:
+        weights = operator.mul(*_as_pairs(wx, wy))
+        return (weights * row_sum(operator.sub(*_as_pairs(x, y)) ** 2, -3))[..., 0, :, :]
 
-    def join(*columns: Array) -> Array:
-        return jnp.concatenate(columns, axis=-1)
+    def gram(x: Array, y: Array, x0: Array, y0: Array) -> tuple[Array, Array]:
+        return _gram(x[..., 1:] - x0[..., 1:], y[..., 1:] - y0[..., 1:], x[..., :1], y[..., :1])
 
     def exact(x: Array, y: Array) -> Array:
         return x[..., :1] * y[..., :1] * square(x[..., 1:] - y[..., 1:])
 
     # Centring keeps a cluster that is far from the origin from counting as close pairs.
     centre = lax.stop_gradient(jnp.nan_to_num(jnp.mean(y, axis=-2, keepdims=True)))
-    u, v = x - centre, y - centre
-    uu, vv = wx * square(u), wy * square(v)
-    squares = _thin_matmul(join(uu, jnp.broadcast_to(wx, uu.shape)), join(wy, vv))
-    estimate = matmul(-2 * wx * u, wy * v) + squares
-    return refine(estimate, 2 * uu * wy.mT, exact, lambda: (join(wx, x), join(wy, y)))
+    estimate, terms = _gram(x - centre, y - centre, wx, wy)
+    return refine(estimate, terms, exact, lambda: (_join(wx, x), _join(wy, y)), gram)
+
+
+def _as_pairs(x: Array, y: Array) -> tuple[Array, Array]:
+    """(..., n, d) and (..., m, d), each as (..., d, n, m)."""
+    return repeat(x.mT[..., None], y.shape[-2]), repeat(y.mT[..., None, :], x.shape[-2], -2)
+
+
+def _join(*columns: Array) -> Array:
+    return jnp.concatenate(columns, axis=-1)
+
+
+def _gram(u: Array, v: Array, wu: Array, wv: Array) -> tuple[Array, Array]:
+    uu, vv = wu * square(u), wv * square(v)
+    squares = _thin_matmul(_join(uu, jnp.broadcast_to(wu, uu.shape)), _join(wv, vv))
+    return matmul(scaled(-2 * wu, u), scaled(wv, v)) + squares, 2 * uu * wv.mT
 
 
 @jax.custom_jvp
@@ -49,27 +74,58 @@ def refine(
     terms: Array,
     exact: Callable[[Array, Array], Array],
     points: Callable[[], tuple[Array, Array]],
+    gram: Gram | None = None,
 ) -> Array:
     """Put exact(x[i], y[j]) wherever `estimate` is a small difference of large `terms`.
 
-    `points` gives x and y, and runs only if there is such a place.
+    `points` gives x and y, and runs only if there is such a place. With `gram`, the pairs within
+    clusters are first estimated again, about a point of their own cluster.
     """
     if estimate.size == 0:
         return estimate
-    one = jnp.vectorize(
-        functools.partial(_refine, exact), signature="(n,m),(n,m),(n,d),(m,d)->(n,m)"
-    )
-    close = estimate <= _CANCELLED * terms
-    return _where_any(close, jax.checkpoint(lambda: one(estimate, close, *points())), estimate)
+
+    @functools.partial(jnp.vectorize, signature="(n,m),(n,m),(n,d),(m,d)->(n,m)")
+    def one(estimate: Array, levels: Array, x: Array, y: Array) -> Array:
+        close = levels > 1
+        if gram is not None:
+            estimate, close = lax.cond(
+                _any(jnp.sum(close) > max(close.shape)),
+                lambda: _recentre(gram, estimate, close, levels > 0, x, y),
+                lambda: (estimate, close),
+            )
+        return _refine(exact, estimate, checkpoint_name(close, "close"), x, y)
+
+    close = estimate < _CANCELLED * terms
+    levels = close.astype(jnp.int8) + (estimate < _CLUSTERED * terms).astype(jnp.int8)
+    # The gradient keeps one mask, which saves it a matrix product, and computes the rest again.
+    policy = jax.checkpoint_policies.save_only_these_names("close")
+    refined = jax.checkpoint(lambda: one(estimate, levels, *points()), policy=policy)
+    return _where_any(close, refined, estimate)
+
+
+def _recentre(
+    gram: Gram, estimate: Array, close: Array, near: Array, x: Array, y: Array
+) -> tuple[Array, Array]:
+    """Better estimates from a second matrix product, and the pairs that are close even so."""
+    of_x = _last(near, axis=1)
+    of_y = of_x[_last(near, axis=0)]
+    origins = lax.stop_gradient(jnp.nan_to_num(y))
+    again, terms = gram(x, y, origins[of_x], origins[of_y])
+    better = close & (of_x[:, None] == of_y)
+    return jnp.where(better, again, estimate), jnp.where(better, again < _CANCELLED * terms, close)
+
+
+def _last(mask: Array, axis: int) -> Array:
+    """The last index along `axis` at which `mask` holds, or -1."""
+    return jnp.max(jnp.where(mask, lax.broadcasted_iota(jnp.int32, mask.shape, axis), -1), axis)
 
 
 def _refine(
     exact: Callable[[Array, Array], Array], estimate: Array, close: Array, x: Array, y: Array
 ) -> Array:
     # One close partner a row, such as the diagonal, is gathered. Only more of them need a loop.
-    columns = jnp.arange(len(y))
-    partner = jnp.max(jnp.where(close, columns, -1), axis=1)
-    gathered = columns == partner[:, None]
+    partner = _last(close, axis=1)
+    gathered = jnp.arange(len(y), dtype=partner.dtype) == partner[:, None]
     estimate = jnp.where(gathered, exact(x, y[partner]), estimate)
 
     # A block's differences take about as much memory as the result.

@@ -20,8 +20,14 @@ Constant = Float[Array, ""] | float
 _LONG_ROW = 24
 
 
-def row_sum(x: Array) -> Array:
-    return _sum_p.bind(x)
+def row_sum(x: Array, axis: int = -1) -> Array:
+    """The sum along `axis`, which counts from the end."""
+    return _sum_p.bind(x, axis=axis)
+
+
+def repeat(x: Array, size: int, axis: int = -1) -> Array:
+    """A broadcast of one axis, whose gradient is a `row_sum`."""
+    return _repeat_p.bind(x, size=size, axis=axis)
 
 
 def dot(x: Array, y: Array) -> Array:
@@ -30,7 +36,7 @@ def dot(x: Array, y: Array) -> Array:
 
 def spread(factor: Array, v: Array) -> Array:
     """`factor`, repeated along the rows of `v` if it has one number a row."""
-    return _repeat_p.bind(factor, width=v.shape[-1]) if factor.shape[-1:] == (1,) else factor
+    return repeat(factor, v.shape[-1]) if factor.shape[-1:] == (1,) else factor
 
 
 def scaled(factor: Array, v: Array) -> Array:
@@ -48,30 +54,33 @@ def signed_gap(x: Array, c: Constant) -> Array:
     return _gap_p.bind(x, c.reshape((1,) * (x.ndim - c.ndim) + c.shape))
 
 
-def _sum(x: Array) -> Array:
-    return jnp.sum(x, axis=-1, keepdims=True)
+def _sum(x: Array, *, axis: int) -> Array:
+    return jnp.sum(x, axis, keepdims=True)
 
 
-def _sum_on_cpu(x: Array) -> Array:
-    def fused_sum(x: Array, axis: int) -> Array:
+def _sum_on_cpu(x: Array, *, axis: int) -> Array:
+    size, axis = x.shape[axis], x.ndim + axis
+
+    def fused_sum(x: Array) -> Array:
         # XLA does not take this for a sum, so it compiles it in one loop with its terms.
-        return lax.reduce(x, np.zeros((), x.dtype), lambda a, b: a - (-b), [x.ndim + axis])
+        return lax.reduce(x, np.zeros((), x.dtype), lambda a, b: a - (-b), [axis])
 
-    *batch, width = x.shape
-    if isinstance(width, int) and width < _LONG_ROW:
-        return fused_sum(x, -1)[..., None]
-    if isinstance(width, int):
-        parts = max(n for n in range(1, min(8, width // 8) + 1) if width % n == 0)
-        x = fused_sum(x.reshape(*batch, parts, width // parts), -2)
-    return lax.optimization_barrier(_sum(x))  # The library would take on what follows, slowly.
-
-
-def _repeat(x: Array, *, width: int) -> Array:
-    return lax.broadcast_in_dim(x, (*x.shape[:-1], width), range(x.ndim))
+    if isinstance(size, int) and size < _LONG_ROW:
+        return jnp.expand_dims(fused_sum(x), axis)
+    if isinstance(size, int):
+        parts = max(n for n in range(1, min(8, size // 8) + 1) if size % n == 0)
+        x = fused_sum(x.reshape(*x.shape[:axis], parts, size // parts, *x.shape[axis + 1 :]))
+    return lax.optimization_barrier(_sum(x, axis=axis))  # Or the library takes on what follows.
 
 
-def _repeat_on_cpu(x: Array, *, width: int) -> Array:
-    return _repeat(lax.optimization_barrier(x), width=width)
+def _repeat(x: Array, *, size: int, axis: int) -> Array:
+    shape = list(x.shape)
+    shape[axis] = size
+    return jnp.broadcast_to(x, shape)
+
+
+def _repeat_on_cpu(x: Array, *, size: int, axis: int) -> Array:
+    return _repeat(lax.optimization_barrier(x), size=size, axis=axis)
 
 
 def _rescale(x: Array, scale: Array | None = None) -> Array:
@@ -110,8 +119,8 @@ _repeat_p = primitive(_repeat, cpu=_repeat_on_cpu)
 _square_p, _scaled_square_p = (primitive(_square, cpu=_square_on_cpu) for _ in range(2))
 _gap_p = primitive(_gap, cpu=_gap_on_cpu)
 
-ad.deflinear2(_sum_p, lambda back, x: [_repeat_p.bind(back, width=x.aval.shape[-1])])
-ad.deflinear2(_repeat_p, lambda back, x, width: [row_sum(back)])
+ad.deflinear2(_sum_p, lambda back, x, axis: [repeat(back, x.aval.shape[axis], axis)])
+ad.deflinear2(_repeat_p, lambda back, x, size, axis: [row_sum(back, axis)])
 ad.defjvp(_square_p, lambda dx, x: 2 * dot(x, dx))
 ad.defjvp(_scaled_square_p, lambda dx, x, s: 2 * dot(scaled(s, x), scaled(s, dx)), None)
 ad.defjvp(_gap_p, lambda dx, x, c: -2 * c * dot(x, dx), lambda dc, x, c: -dc * square(x))

@@ -67,4 +67,4 @@ def dist0(x: Vector, c: Constant) -> Scalar:
 def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
     """The average over axis -2, weighted by the Lorentz factors 1 / √(1 - c|x|²)."""
     w = shares(x, weights) / jnp.sqrt(gap(x, c))
-    return total(scaled(w / nonzero(total(w)), x))[..., 0, :]
+    return scaled(1 / nonzero(total(w)), total(scaled(w, x)))[..., 0, :]

@@ -1,12 +1,22 @@
 """Distances between points."""
 
+import functools
+
+from jaxtyping import Array
+
 from hyperjax.manifolds._elementary import arc, asinh
 from hyperjax.manifolds._numerics import length, matmul
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import refine
-from hyperjax.manifolds._rows import Constant, square
+from hyperjax.manifolds._rows import Constant, dot, square
 from hyperjax.manifolds._shapes import OtherVectors, Pairs, Scalar, Vector, Vectors
-from hyperjax.manifolds.lorentz._coordinates import chord, chord_terms, space_of, squared_distance
+from hyperjax.manifolds.lorentz._coordinates import (
+    chord,
+    chord_terms,
+    gamma,
+    space_of,
+    squared_distance,
+)
 
 
 @operation
@@ -32,5 +42,16 @@ def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
     """`dist` from each point of `x` to each point of `y`, as in `poincare.pairwise_dist`."""
     x, y = space_of(x), space_of(y)
     terms = chord_terms(square(x), square(y).mT, c)
-    chords = refine(terms - matmul(2 * x, y), terms, lambda x, y: chord(x, y, c), lambda: (x, y))
-    return arc(chords, c)
+    exact, gram = (functools.partial(function, c=c) for function in (chord, _gram))
+    return arc(refine(terms - matmul(2 * x, y), terms, exact, lambda: (x, y), gram), c)
+
+
+def _gram(x: Array, y: Array, x0: Array, y0: Array, c: Constant) -> tuple[Array, Array]:
+    """The chords as Minkowski squares of (x - x0) - (y - y0), and the terms that cancel in them."""
+
+    def time(x: Array, origin: Array) -> Array:  # The difference in time, without cancellation.
+        return dot(x - origin, x + origin) / (gamma(x, c) + gamma(origin, c))
+
+    u, v = x - x0, y - y0
+    terms = square(u) + square(v).mT
+    return terms - matmul(2 * u, v) - c * (time(x, x0) - time(y, y0).mT) ** 2, terms

@@ -5,7 +5,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, nonzero
-from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, shares, total
+from hyperjax.manifolds._means import for_each, geodesic_weights, minimise_sqdist, shares, total
 from hyperjax.manifolds._normal import Scale, normal_velocities, wrapped_log_density
 from hyperjax.manifolds._numerics import gap
 from hyperjax.manifolds._operation import ball_operation, operation
@@ -23,8 +23,8 @@ def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vecto
     """
     w = shares(x, weights) / gap(x, c)
     mass = nonzero(total(w))
-    centre = total(scaled(w / mass, x))
-    spread = 4 * c * mass * total(w * square(x - centre))
+    centre = scaled(1 / mass, total(scaled(w, x)))
+    spread = 4 * c * mass * total(w * square(x - for_each(centre, x)))
     return scaled(_shrinkage(mass, spread), centre)[..., 0, :]
 
 
