@@ -44,7 +44,7 @@ def safe_sqrt(z: Array) -> Array:
     return jnp.where(z == 0, 0, jnp.sqrt(nonzero(z)))
 
 
-def nonzero(z: Array) -> Array:
+def nonzero(z: Array | float) -> Array:
     """`z`, with 1 in place of 0."""
     return jnp.where(z == 0, 1, z)
 
@@ -98,7 +98,7 @@ def sech2_sqrt(z: Array) -> Array:
 def _asinh(w: Array, c: Constant) -> Array:
     z = c * w * w
     small, total = _series(z, _ASINHC)
-    root = jnp.sqrt(jnp.where(c == 0, 1, c))
+    root = jnp.sqrt(nonzero(c))
     large = log(root * jnp.abs(w) + jnp.sqrt(1 + z)) / root
     return jnp.where(small, w * total, jnp.where(w < 0, -large, large))
 

@@ -1,4 +1,4 @@
-"""The contract that every public operation keeps: shapes, dtypes and the sign of c."""
+"""The contract that every public operation keeps: shapes, dtypes, sharding and the sign of c."""
 
 import functools
 import inspect
@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, jaxtyped
 
 from hyperjax.manifolds._numerics import round_inside
+from hyperjax.manifolds._sharding import across_devices
 
 P = ParamSpec("P")
 
@@ -29,12 +30,17 @@ def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callabl
         dtype = _common_dtype(arguments)
         working = jnp.float32 if jnp.finfo(dtype).bits < 32 else dtype
         arguments = {name: value.astype(working) for name, value in arguments.items()}
-        _check_shapes(function, arguments)
+        hints = _array_hints(function, arguments)
+        _check_shapes(function.__name__, arguments, hints)
         if "c" in arguments:  # A traced c cannot raise.
             arguments["c"] = jnp.where(arguments["c"] < 0, jnp.nan, arguments["c"])
-        with jax.numpy_rank_promotion("allow"):
-            result = function(**arguments)  # type: ignore[call-arg, arg-type]
-        return round_inside(result, arguments["c"], dtype) if in_ball else result.astype(dtype)
+
+        def run(arguments: dict[str, Array]) -> Array:
+            with jax.numpy_rank_promotion("allow"):
+                result = function(**arguments)  # type: ignore[call-arg, arg-type]
+            return round_inside(result, arguments["c"], dtype) if in_ball else result.astype(dtype)
+
+        return across_devices(run, arguments, hints)
 
     compiled = jax.jit(compute)
 
@@ -68,12 +74,20 @@ def _common_dtype(arguments: dict[str, Array]) -> DTypeLike:
     return dtype
 
 
-def _check_shapes(function: Callable[..., Array], arguments: dict[str, Array]) -> None:
-    expected = {}
+def _array_hints(function: Callable[..., Array], arguments: dict[str, Array]) -> dict[str, Any]:
+    """The annotations of the result and of the arguments that are not plain numbers."""
+    hints = {}
     for name, hint in function.__annotations__.items():
         array, *others = get_args(hint) or [hint]
-        if name in arguments and (arguments[name].ndim or float not in others):
-            expected[name] = array
+        if name == "return" or (
+            name in arguments and (arguments[name].ndim or float not in others)
+        ):
+            hints[name] = array
+    return hints
+
+
+def _check_shapes(caller: str, arguments: dict[str, Array], hints: dict[str, Any]) -> None:
+    expected = {name: hint for name, hint in hints.items() if name in arguments}
     with jaxtyped("context"):
         fits = all(isinstance(arguments[name], array) for name, array in expected.items())
     if not fits:
@@ -82,4 +96,4 @@ def _check_shapes(function: Callable[..., Array], arguments: dict[str, Array]) -
             for name, array in expected.items()
         )
         shapes = shapes.replace("*#batch", "...").replace("#", "")
-        raise ValueError(f"{function.__name__}: the shapes do not fit: {shapes}")
+        raise ValueError(f"{caller}: the shapes do not fit: {shapes}")

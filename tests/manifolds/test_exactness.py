@@ -1,11 +1,14 @@
 """Values and derivatives in float32 against the textbook formulas in many digits."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from hyperjax.manifolds import poincare
+from hyperjax.manifolds._elementary import corrected_log
 
 from . import oracle
 
@@ -28,16 +31,36 @@ def cases(name, regime, count):
     }
 
 
+def as_on_a_tpu(function, arguments):
+    """The program that a TPU gets, to run on the CPU."""
+    anywhere = [jax.export.DisabledSafetyCheck.platform()]
+    exported = jax.export.export(function, platforms=["tpu"], disabled_checks=anywhere)(*arguments)
+    program = exported.mlir_module()
+    assert not re.search(r"[x<]f64>|stablehlo.(power|tanh|logistic|log_plus_one)|chlo\.", program)
+    for line in re.findall(r"stablehlo.(?:exponential|log)\b.*", program):
+        assert "HIGHEST" in line
+    return jax.jit(exported.call, compiler_options={"xla_backend_optimization_level": 0})
+
+
 @pytest.mark.parametrize("name", oracle.FORMULAS)
 def test_values(name):
     function = jax.jit(jax.vmap(oracle.ours(name)))
+    portable = as_on_a_tpu(function, cases(name, "interior", 8).values())
     for regime in oracle.regimes(name):
         arguments = cases(name, regime, 8)
         with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-            result = function(*arguments.values())
-        assert result.dtype == jnp.float32
-        errors = oracle.errors(name, arguments, result, oracle.exact(name, arguments))
-        assert errors.max() <= oracle.REQUIRED[regime], regime
+            results = function(*arguments.values()), portable(*arguments.values())
+        exact = oracle.exact(name, arguments)
+        for result in results:
+            assert result.dtype == jnp.float32
+            errors = oracle.errors(name, arguments, result, exact)
+            assert errors.max() <= oracle.REQUIRED[regime], regime
+
+
+def test_a_logarithm_that_is_thousands_of_ulps_off_is_corrected():
+    x = np.float32([1.4, 10, 1e7, 1e30])
+    estimate = np.float32(np.log(x) * (1 + 5000 * 2.0**-23))
+    np.testing.assert_allclose(corrected_log(x, estimate), np.log(np.float64(x)), 3e-7)
 
 
 @pytest.mark.parametrize("c", [0.005, 0.3, 1.0, 2.0, 4.0])
@@ -45,8 +68,9 @@ def test_the_rim_is_exact_when_the_compiler_knows_c_or_x(c):
     x = np.random.default_rng(0).normal(size=(8, 512))
     x = np.float32((1 - 1e-5) / c**0.5 * x / np.linalg.norm(x, axis=1, keepdims=True))
     exact = oracle.exact("poincare.conformal_factor", {"x": x, "c": np.full(8, c, np.float32)})
-    both = jax.jit(lambda y: [poincare.conformal_factor(z, c) for z in (x, y)])(x)
-    np.testing.assert_allclose(both, [exact, exact], 2e-5)
+    both = jax.jit(lambda y: [poincare.conformal_factor(z, c) for z in (x, y)])
+    for program in both, as_on_a_tpu(both, [x]):
+        np.testing.assert_allclose(program(x), [exact, exact], 2e-5)
 
 
 def special_points(name):

@@ -75,7 +75,7 @@ def test_leading_axes_broadcast_under_strict_rank_promotion():
 @pytest.mark.parametrize(
     ("function", "arguments"),
     [
-        (poincare.pairwise_dist, (ROWS, ROWS)),
+        (poincare.pairwise_dist, (np.tile(ROWS / 4, 8),) * 2),
         (poincare.mlr_logits, (ROWS, ROWS, ROWS)),
         (poincare.mobius_matvec, (ROWS, ROWS)),
         (poincare.busemann_from_tangent, (ROWS, ROWS)),

@@ -5,6 +5,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from hyperjax.manifolds import lorentz, poincare
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def point_sets():
     """Spread points; then with one close pair; then in clusters of every tightness."""
@@ -19,9 +21,10 @@ def test_a_known_close_pair():
     assert_allclose(poincare.pairwise_dist([[0.9, 0]], [[0.901, 0]], 1.0), [[0.010577]], 1e-4)
 
 
-@pytest.mark.parametrize("model", [poincare, lorentz])
-def test_values_and_gradients_match_dist(model):
-    sets = point_sets() if model is poincare else lorentz.from_poincare(point_sets(), 1.0)
+@pytest.mark.parametrize(("model", "dim"), [(poincare, 32), (lorentz, 32), (poincare, 5)])
+def test_values_and_gradients_match_dist(model, dim):
+    sets = point_sets()[..., :dim]
+    sets = sets if model is poincare else lorentz.from_poincare(sets, 1.0)
     weights = np.random.default_rng(1).uniform(size=(101, 101))
 
     def with_gradients(function):
@@ -51,19 +54,19 @@ def test_batches_broadcast_and_a_bad_point_spoils_only_its_own_pairs():
 
 
 def test_second_derivatives():
-    x = point_sets()[2, ::20, :3]
+    x = point_sets()[2, ::10, :17]
 
     def curvature(function):
         slope = jax.grad(lambda t, c: (function(t * x, x[1:] + 1e-3, c) ** 2).sum())
-        with jax.disable_jit():
-            return jax.jvp(slope, (1.0, 0.0), (1.0, 1.0))
+        return jax.jit(lambda *point: jax.jvp(slope, point, (1.0, 1.0)))(1.0, 0.0)
 
     expected = curvature(lambda x, y, c: poincare.dist(x[:, None], y, c))
     assert_allclose(curvature(poincare.pairwise_dist), expected, 1e-4, equal_nan=False)
 
 
-def test_the_gradient_needs_memory_for_pairs_only():
-    x = jax.ShapeDtypeStruct((2, 2048, 512), np.float32)
+@pytest.mark.parametrize("dim", [16, 512])
+def test_the_gradient_needs_memory_for_pairs_only(dim):
+    x = jax.ShapeDtypeStruct((2, 2048, dim), np.float32)
     gradient = jax.vmap(jax.grad(lambda x, y: poincare.pairwise_dist(x, y, 1.0).sum(), (0, 1)))
     memory = jax.jit(gradient).lower(x, x).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 12 * 4 * 2 * 2048**2

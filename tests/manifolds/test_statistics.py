@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from hyperjax.manifolds import klein, lorentz, poincare
 
 KEY = jax.random.key(0)
+UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 def into(model, x, c):
@@ -29,6 +30,22 @@ def test_weights_count_points(model):
     assert np.isnan(negative).all()
 
 
+@pytest.mark.parametrize(
+    ("model", "mean"),
+    [(poincare, "frechet_mean"), *((m, "einstein_midpoint") for m in (poincare, lorentz, klein))],
+)
+def test_a_mean_with_no_weight_is_the_origin_with_finite_gradients(model, mean):
+    def distance(x, weights):  # An empty class beside a full one.
+        means = getattr(model, mean)(x, 2.0, weights)
+        return model.dist(means, x[0], 2.0).sum(), model.dist0(means, 2.0)
+
+    x = into(model, np.array([[0.5, 0.1], [-0.2, 0.6]]), 2.0)
+    gradient = jax.jit(jax.grad(distance, (0, 1), has_aux=True), compiler_options=UNOPTIMISED)
+    gradients, radii = gradient(x, np.array([[0.0, 0.0], [1.0, 2.0]]))
+    assert radii[0] == 0 < radii[1]
+    assert all(np.isfinite(g).all() for g in gradients)
+
+
 @pytest.mark.parametrize("model", [poincare, lorentz])
 def test_the_frechet_mean_of_two_points_is_on_their_geodesic(model):
     ends = np.array([[[0.3, 0.1], [-0.2, 0.5]], [[0.9999, 0], [0, -0.999]], [[0.1, 0.2]] * 2])
@@ -49,7 +66,7 @@ def test_the_frechet_mean_is_stationary_and_so_are_its_derivatives():
     def derivatives(c):
         return jax.jvp(jax.value_and_grad(pull, (0, 1)), (0.0, c), (1.0, 1.0))
 
-    derivatives = jax.jit(derivatives, compiler_options={"xla_backend_optimization_level": 0})
+    derivatives = jax.jit(derivatives, compiler_options=UNOPTIMISED)
     for c in 0.0, 1.0:
         assert_allclose(jax.tree.leaves(derivatives(c)), 0, atol=5e-6)
 

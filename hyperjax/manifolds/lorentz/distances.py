@@ -42,7 +42,7 @@ def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
     """`dist` from each point of `x` to each point of `y`, as in `poincare.pairwise_dist`."""
     x, y = space_of(x), space_of(y)
     terms = chord_terms(square(x), square(y).mT, c)
-    exact, gram = (functools.partial(function, c=c) for function in (chord, _gram))
+    exact, gram = functools.partial(chord, c=c), functools.partial(_gram, c=c)
     return arc(refine(terms - matmul(2 * x, y), terms, exact, lambda: (x, y), gram), c)
 
 

@@ -1,0 +1,51 @@
+"""Arrays whose types say how they are split over a mesh of devices."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax.sharding import NamedSharding, PartitionSpec
+from jaxtyping import Array
+
+
+def across_devices(
+    function: Callable[[dict[str, Array]], Array],
+    arguments: dict[str, Array],
+    hints: dict[str, Any],
+) -> Array:
+    """Call `function`, and leave it to the compiler to move the parts of sharded arguments.
+
+    An axis of the result is split as the first argument's axis of the same name in `hints` is.
+    """
+    splits: dict[int | str, Any] = {}
+    batch, mesh = 0, None
+    for name, x in arguments.items():
+        if name not in hints:
+            continue
+        sharding, named = jax.typeof(x).sharding, _named_axes(hints[name])
+        batch = max(batch, x.ndim - len(named))
+        for axis, split in zip(
+            [*range(len(named) - x.ndim, 0), *named], sharding.spec, strict=False
+        ):
+            if split is not None:
+                mesh = sharding.mesh
+                splits.setdefault(axis, split)
+    if mesh is None:
+        return function(arguments)
+
+    spec = []
+    used: set[str] = set()
+    for axis in [*range(-batch, 0), *_named_axes(hints["return"])]:
+        names = set(jax.tree.leaves(splits.get(axis)))
+        spec.append(None if names & used else splits.get(axis))  # A mesh axis splits only one.
+        used |= names
+    with jax.sharding.use_abstract_mesh(mesh):
+        result = NamedSharding(mesh, PartitionSpec(*spec))
+        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=result)(
+            arguments
+        )
+
+
+def _named_axes(hint: Any) -> list[str]:
+    """The names of the axes after the batch's."""
+    return [name.lstrip("#") for name in hint.dim_str.split() if not name.startswith("*")]
