@@ -90,10 +90,14 @@ def _hyperbolix() -> dict[str, Callable]:
             "logmap": rows(m.logmap, 1, 0),
             "logmap0": rows(m.logmap_0),
             "norm": rows(m.tangent_norm, 1, 0),
-            "pairwise_dist": jax.vmap(jax.vmap(lambda x, y, m=m: m.dist(x, y, C), (None, 0)), (0, None)),
+            "pairwise_dist": jax.vmap(
+                jax.vmap(lambda x, y, m=m: m.dist(x, y, C), (None, 0)), (0, None)
+            ),
             "project": rows(m.proj),
             "transport": rows(m.ptransp, 2, 0, 1),
-            "wrapped_normal_log_prob": jax.vmap(lambda x, mu, s, n=normal: n.log_prob(x, mu, s[0], C)),
+            "wrapped_normal_log_prob": jax.vmap(
+                lambda x, mu, s, n=normal: n.log_prob(x, mu, s[0], C)
+            ),
             "wrapped_normal_sample": lambda mu, s, n=normal: jax.vmap(
                 lambda key, mu, s: n.sample(key, mu, s[0], C)
             )(jax.random.split(jax.random.key(0), len(mu)), mu, s),

@@ -12,6 +12,13 @@ def power_of_two(exponent: Array, dtype: DTypeLike) -> Array:
     return lax.bitcast_convert_type(biased << info.nmant, dtype)
 
 
+def binade(x: Array) -> Array:
+    """The largest power of two that is at most |x|."""
+    info = jnp.finfo(x.dtype)
+    bits = lax.bitcast_convert_type(x, f"int{info.bits}")
+    return lax.bitcast_convert_type(bits & (2**info.nexp - 1 << info.nmant), x.dtype)
+
+
 def half_bits(x: Array) -> int:
     return (jnp.finfo(x.dtype).nmant - 1) // 2
 

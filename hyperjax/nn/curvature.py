@@ -3,10 +3,11 @@
 import math
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
-from hyperjax.optim import OnBall
+from hyperjax.manifolds import poincare
 
 # What a layer is called with: the output of `Curvature`, or None to use the layer's own field.
 LearnedCurvature = Float[Array, ""] | float | None
@@ -30,10 +31,15 @@ def current(initial: float, c: LearnedCurvature) -> Float[Array, ""] | float:
     return initial if c is None else c
 
 
-def at_curvature(points: OnBall, c: LearnedCurvature) -> Float[Array, "*batch d"]:
-    """The points, scaled from their own ball to the ball for `c`, if one is given."""
+def inside_ball(stored: PyTree, initial: float, c: LearnedCurvature) -> Float[Array, "*batch d"]:
+    """A parameter's points, scaled from the ball for `initial` to that for `c`, if one is given.
+
+    A checkpoint may have made a dictionary of their mark, and an optimiser that ignores the mark
+    may have pushed them out.
+    """
+    (points,) = jax.tree.leaves(stored)
     if c is None:
-        return points.value
-    if points.c == 0:
+        return poincare.mirror(points, initial)
+    if initial == 0:
         raise ValueError("a layer that is called with a curvature needs a field c above 0")
-    return points.value * jnp.sqrt(points.c / c)
+    return poincare.mirror(points * jnp.sqrt(initial / c), c)

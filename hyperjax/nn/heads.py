@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hyperjax.manifolds import lorentz, poincare
-from hyperjax.nn.curvature import LearnedCurvature, at_curvature, current
+from hyperjax.nn.curvature import LearnedCurvature, current, inside_ball
 from hyperjax.nn.layers import clipped
 from hyperjax.optim import OnBall
 
@@ -48,7 +48,7 @@ class PoincareMLR(_Head):
     """
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
-        p = at_curvature(self.param("p", self._points, shape), c)
+        p = inside_ball(self.param("p", self._points, shape), self.c, c)
         a = self.param("a", _uniform, shape)
         return poincare.mlr_logits_from_tangent(v, p, a, current(self.c, c))
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds import poincare
-from hyperjax.nn.curvature import LearnedCurvature, at_curvature, current
+from hyperjax.nn.curvature import LearnedCurvature, current, inside_ball
 from hyperjax.optim import OnBall
 
 
@@ -49,7 +49,7 @@ class MobiusDense(nn.Module):
         if not self.use_bias:
             return y
         bias = self.param("bias", lambda _: OnBall(jnp.zeros(self.features, jnp.float32), self.c))
-        return poincare.mobius_add(y, at_curvature(bias, c), current(self.c, c))
+        return poincare.mobius_add(y, inside_ball(bias, self.c, c), current(self.c, c))
 
 
 def clipped(features: Float[Array, "*batch d"], radius: float | None) -> Float[Array, "*batch d"]:

@@ -4,6 +4,7 @@ On the ball, gradients and moments are held in an orthonormal frame: λ(x) times
 vector. There the Euclidean update rules apply as they are, and parallel transport is a rotation.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,9 @@ import optax
 from jaxtyping import Array, PyTree
 
 from hyperjax.manifolds import poincare
-from hyperjax.optim.on_ball import OnBall
+from hyperjax.manifolds._rows import scaled, square
+from hyperjax.optim._geodesic_step import geodesic_step
+from hyperjax.optim.on_ball import OnBall, curvature, curvatures, is_marked
 
 
 class SGDState(NamedTuple):
@@ -49,10 +52,12 @@ def riemannian_sgd(
         return SGDState(jnp.zeros([], jnp.int32), _checked_zeros(params))
 
     def update(gradients: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, SGDState]:
-        gradients = _in_frame(gradients, params, weight_decay)
-        trace = optax.tree.add_scale(gradients, momentum, state.momentum)
-        ascent = optax.tree.add_scale(gradients, momentum, trace) if nesterov else trace
-        updates, trace = _descend(params, ascent, trace, learning_rate, state.count)
+        def step(leaf: _Leaf, trace: Array) -> tuple[Array, Array]:
+            trace = leaf.gradient + momentum * trace
+            ascent = leaf.gradient + momentum * trace if nesterov else trace
+            return _descend(leaf, ascent, trace, learning_rate, state.count)
+
+        updates, trace = _each_leaf(step, gradients, params, weight_decay, state.momentum)
         return updates, SGDState(optax.safe_increment(state.count), trace)
 
     return optax.GradientTransformation(init, update)
@@ -71,87 +76,87 @@ def riemannian_adam(
     hyperbolic length of about the learning rate. See `riemannian_sgd` for decay and chaining.
     """
 
-    def squares(tree: PyTree) -> PyTree:
-        return jax.tree.map(_square, tree, is_leaf=_on_ball)
-
     def init(params: PyTree) -> AdamState:
         mu = _checked_zeros(params)
-        return AdamState(jnp.zeros([], jnp.int32), mu, squares(mu))
+        nu = _like(mu, list(map(_square, jax.tree.leaves(mu), curvatures(mu))))
+        return AdamState(jnp.zeros([], jnp.int32), mu, nu)
 
     def update(gradients: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, AdamState]:
-        gradients = _in_frame(gradients, params, weight_decay)
         count = optax.safe_increment(state.count)
-        mu = optax.tree.update_moment(gradients, state.mu, b1, 1)
-        nu = optax.tree.update_moment(squares(gradients), state.nu, b2, 1)
-        ascent = jax.tree.map(
-            lambda m, v: m / (jnp.sqrt(v) + eps),
-            optax.tree.bias_correction(mu, b1, count),
-            optax.tree.bias_correction(nu, b2, count),
-        )
-        updates, mu = _descend(params, ascent, mu, learning_rate, state.count)
+
+        def step(leaf: _Leaf, mu: Array, nu: Array) -> tuple[Array, Array, Array]:
+            mu = optax.tree.update_moment(leaf.gradient, mu, b1, 1)
+            nu = optax.tree.update_moment(_square(leaf.gradient, leaf.c), nu, b2, 1)
+            size = jnp.sqrt(optax.tree.bias_correction(nu, b2, count)) + eps
+            if leaf.c is None:
+                ascent = optax.tree.bias_correction(mu, b1, count) / size
+            else:
+                ascent = scaled(optax.tree.bias_correction(1 / size, b1, count), mu)
+            return *_descend(leaf, ascent, mu, learning_rate, state.count), nu
+
+        updates, mu, nu = _each_leaf(step, gradients, params, weight_decay, state.mu, state.nu)
         return updates, AdamState(count, mu, nu)
 
     return optax.GradientTransformation(init, update)
 
 
-def _on_ball(node: Any) -> bool:
-    # `optax.masked` and `optax.partition` leave empty boxes behind.
-    return isinstance(node, OnBall) and bool(jax.tree.leaves(node))
+class _Leaf(NamedTuple):
+    value: Array
+    gradient: Array  # With weight decay, and on the ball divided by λ(x).
+    c: float | None
+
+
+def _each_leaf(
+    step: Callable[..., tuple[Array, ...]],
+    gradients: PyTree,
+    params: PyTree,
+    weight_decay: float,
+    *moments: PyTree,
+) -> list[PyTree]:
+    """The updates and the new moments, which `step` gives for one leaf and its moments."""
+    if params is None:
+        raise ValueError("Riemannian optimisers need the parameters: update(grads, state, params)")
+    gradients = optax.tree.add_scale(gradients, weight_decay, params)
+    # `nnx.Optimizer` strips the parameters of their marks, but the state has kept them.
+    marks = zip(curvatures(params), curvatures(moments[0]), strict=True)
+    leaves = map(jax.tree.leaves, (params, gradients, *moments))
+    results = []
+    for (own, kept), x, gradient, *others in zip(marks, *leaves, strict=True):
+        c = kept if own is None else own
+        if c is not None:
+            gradient = scaled(1 / poincare.conformal_factor(x, c)[..., None], gradient)
+        results.append(step(_Leaf(x, gradient, c), *others))
+    return [_like(tree, [r[i] for r in results]) for i, tree in enumerate((params, *moments))]
+
+
+def _like(tree: PyTree, leaves: list[Array]) -> PyTree:
+    return jax.tree.unflatten(jax.tree.structure(tree), leaves)
 
 
 def _checked_zeros(params: PyTree) -> PyTree:
-    """Zeros like `params`, once those on the ball are known to be inside it."""
-    for node in filter(_on_ball, jax.tree.leaves(params, is_leaf=_on_ball)):
-        if not isinstance(node.value, jax.core.Tracer):
+    """Zeros like `params`, with a plain `OnBall` for each array of points, which must be inside."""
+
+    def zeros(node: Any) -> Any:
+        if (c := curvature(node)) is None:
+            return jnp.zeros_like(node)
+        (x,) = jax.tree.leaves(node)
+        if not isinstance(x, jax.core.Tracer):
             with jax.ensure_compile_time_eval():
-                poincare.check(node.value, node.c)
-    return optax.tree.zeros_like(params)
+                poincare.check(x, c)
+        return OnBall(jnp.zeros_like(x), c)
+
+    return jax.tree.map(zeros, params, is_leaf=is_marked)
 
 
-def _square(node: Any) -> Any:
-    if _on_ball(node):
-        return node.replace(value=jnp.sum(node.value**2, axis=-1, keepdims=True))
-    return node**2
-
-
-def _in_frame(gradients: PyTree, params: PyTree, weight_decay: float) -> PyTree:
-    """The gradients with weight decay, and on the ball divided by λ(x)."""
-    if params is None:
-        raise ValueError("Riemannian optimisers need the parameters: update(grads, state, params)")
-
-    def convert(x: Any, gradient: Any) -> Any:
-        if not _on_ball(x):
-            return gradient
-        factor = poincare.conformal_factor(x.value, x.c)[..., None]
-        return x.replace(value=gradient.value / factor)
-
-    gradients = optax.tree.add_scale(gradients, weight_decay, params)
-    return jax.tree.map(convert, params, gradients, is_leaf=_on_ball)
+def _square(x: Array, c: float | None) -> Array:
+    return x**2 if c is None else square(x)
 
 
 def _descend(
-    params: PyTree,
-    ascent: PyTree,
-    moment: PyTree,
-    learning_rate: optax.ScalarOrSchedule,
-    count: Array,
-) -> tuple[PyTree, PyTree]:
-    """The updates for one step against `ascent`, and `moment` carried to the new points."""
+    leaf: _Leaf, ascent: Array, moment: Array, learning_rate: optax.ScalarOrSchedule, count: Array
+) -> tuple[Array, Array]:
+    """The update for one step against `ascent`, and `moment` carried to the new point."""
     rate = learning_rate(count) if callable(learning_rate) else learning_rate
-
-    def move(x: Any, up: Any) -> Any:
-        if not _on_ball(x):
-            return -jnp.asarray(rate, up.dtype) * up
-        factor = poincare.conformal_factor(x.value, x.c)[..., None]
-        new = poincare.expmap(x.value, -jnp.asarray(rate, factor.dtype) * up.value / factor, x.c)
-        # In a half type, the rounding of this difference could carry the point outside.
-        return x.replace(value=new.astype(jnp.promote_types(new.dtype, jnp.float32)) - x.value)
-
-    def carry(x: Any, update: Any, m: Any) -> Any:
-        if not _on_ball(x):
-            return m
-        new = optax.apply_updates(x, update)
-        return x.replace(value=poincare.gyration(new.value, -x.value, m.value, x.c))
-
-    updates = jax.tree.map(move, params, ascent, is_leaf=_on_ball)
-    return updates, jax.tree.map(carry, params, updates, moment, is_leaf=_on_ball)
+    if leaf.c is None:
+        return -jnp.asarray(rate, ascent.dtype) * ascent, moment
+    return geodesic_step(leaf.value, ascent, -rate, moment, leaf.c, count)

@@ -76,6 +76,21 @@ def test_project_leaves_a_few_ulps(dtype):
     assert_array_equal(poincare.project(projected, 0.3), projected)
 
 
+def test_mirror_reflects_only_the_points_outside():
+    x = np.float32([[0.1, 0.2], [0.6, 0.8], [0, 0.5]])
+    inside, outside, boundary = poincare.mirror(x, 4.0)
+    assert_array_equal(inside, x[0])
+    assert_allclose(outside, x[1] / 4, 1e-6)
+    assert 0.499999 < boundary[1] < 0.5
+
+
+@pytest.mark.parametrize("c", [1e-12, 1.0, 1e8])
+def test_a_step_of_any_length_ends_on_its_ray_at_the_boundary(c):
+    v = np.float32([[1e9], [1e18], [1e27], [3e38]]) * np.float32([0.6, -0.8])
+    for x in poincare.expmap0(v, c), poincare.project(v, c), poincare.expmap(ORIGIN, v, c):
+        assert_allclose(x * c**0.5, [[0.6, -0.8]] * 4, 1e-6)
+
+
 def test_the_hyperplane_through_the_origin():
     assert_allclose(poincare.dist_to_hyperplane(RIGHT / 2, ORIGIN, RIGHT, 1.0), 1.098612, 1e-6)
     assert_allclose(poincare.mlr_logits(RIGHT / 2, [ORIGIN], [RIGHT], 1.0), [2.197225], 1e-6)

@@ -1,4 +1,5 @@
 import functools
+import re
 
 import chex
 import jax
@@ -7,10 +8,10 @@ import numpy as np
 import optax
 import pytest
 from flax import serialization
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from hyperjax.manifolds import poincare
-from hyperjax.optim import OnBall, riemannian_adam, riemannian_sgd
+from hyperjax.optim import OnBall, riemannian_adam, riemannian_sgd, update_rows
 
 SCHEDULE = optax.linear_schedule(0.1, 0.01, 5)
 GRADIENTS = np.float32(np.random.default_rng(0).normal(size=(6, 2, 3)))
@@ -76,6 +77,58 @@ def test_huge_steps_stay_inside(dtype):
     assert 0.98 < radii.max() < 1
 
 
+@pytest.mark.parametrize(
+    ("dtype", "start", "rate"),
+    [(jnp.float32, 15.2, 0.01), (jnp.float32, 13, 0.002), (jnp.bfloat16, 5, 0.005)],
+)
+def test_steps_shorter_than_an_ulp_bring_a_point_back_at_their_pace(dtype, start, rate):
+    direction = np.float32([0.6, 0.8])
+    x = poincare.expmap0(jnp.asarray(start / 2 * direction, dtype), 1.0)
+    moved = train(riemannian_adam(rate, b1=0, b2=0), OnBall(x), np.tile(1e6 * direction, (600, 1)))
+    before, after = poincare.dist0(np.float32([x, moved.value]), 1.0)
+    assert_allclose(before - after, 600 * rate, 0.15)
+
+
+def test_a_point_with_no_gradient_stays_where_it_is():
+    x = poincare.expmap0(GRADIENTS[:, 0] * np.arange(6)[:, None] / 2, 1.0).at[0].set(0.5)
+    assert_array_equal(train(riemannian_adam(0.1), OnBall(x), np.zeros((20, 6, 3))).value, x)
+
+
+@pytest.mark.parametrize(
+    "optimiser",
+    [riemannian_sgd(0.1, 0.9, weight_decay=0.1), optax.chain(optax.clip(1), riemannian_adam(0.1))],
+)
+def test_a_step_on_some_rows_is_the_full_step_on_them_and_leaves_the_rest(optimiser):
+    @jax.jit
+    def full(table, state, gradient):
+        updates, state = optimiser.update(OnBall(gradient, 2), state, table)
+        return optax.apply_updates(table, updates), state
+
+    table = OnBall(GRADIENTS[:, 0] / 5, 2)
+    table, state = before = full(table, optimiser.init(table), GRADIENTS[:, 1])
+    rows, gradients = np.array([[5, 1], [-1, 1]]), GRADIENTS[:2]
+    summed = np.zeros((6, 3), np.float32)
+    np.add.at(summed, rows, gradients)
+    touched = summed.any(axis=1, keepdims=True)
+    expected = jax.tree.map(
+        lambda old, new: np.where(touched, new, old) if new.ndim else new,
+        before,
+        full(table, state, summed),
+    )
+    result = jax.jit(functools.partial(update_rows, optimiser))(table, state, rows, gradients)
+    chex.assert_trees_all_close(result, expected, atol=1e-6)
+
+
+def test_a_step_on_some_rows_needs_no_second_table():
+    optimiser, rows = riemannian_adam(0.1), np.arange(500)
+    table = OnBall(jax.ShapeDtypeStruct((82_000, 10), np.float32))
+    step = jax.jit(functools.partial(update_rows, optimiser), donate_argnums=(0, 1))
+    lowered = step.lower(table, jax.eval_shape(optimiser.init, table), rows, np.ones((500, 10)))
+    program = lowered.compile()
+    assert program.memory_analysis().temp_size_in_bytes < 82_000 * 4
+    assert not re.search(r"f32\[82000,\d+\]\S* copy\(", program.as_text())
+
+
 def test_it_composes_with_clipping_accumulation_and_masks():
     optimiser = riemannian_sgd(SCHEDULE, momentum=0.9)
     params = {"free": OnBall(START), "frozen": OnBall(START)}
@@ -94,6 +147,15 @@ def test_mistakes_are_named():
         optimiser.update(params, optimiser.init(params))
     with pytest.raises(ValueError, match=r"radius 0\.5"):
         optimiser.init(OnBall(START, c=4))
+    state = optimiser.init(params)
+    for error, message, table, rows in [
+        (IndexError, "row 2 is not in a table of 2", params, [0, 2]),
+        (ValueError, r"of shape \(1, 3\), got \(2, 3\)", params, [0]),
+        (TypeError, "integers", params, [True, False]),
+        (ValueError, "one OnBall", START, [0, 1]),
+    ]:
+        with pytest.raises(error, match=message):
+            update_rows(optimiser, table, state, np.array(rows), START)
 
 
 def test_the_box_is_a_pytree_that_flax_can_save():

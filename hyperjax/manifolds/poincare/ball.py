@@ -8,7 +8,7 @@ from jaxtyping import Array
 from hyperjax.manifolds._elementary import sech2_sqrt
 from hyperjax.manifolds._numerics import gap, length, limited, tamed
 from hyperjax.manifolds._operation import ball_operation, operation
-from hyperjax.manifolds._rows import Constant, dot, scaled, signed_gap
+from hyperjax.manifolds._rows import Constant, dot, scaled, signed_gap, square
 from hyperjax.manifolds._shapes import Scalar, Vector
 
 
@@ -29,6 +29,16 @@ def project(x: Vector, c: Constant) -> Vector:
     """Move points on or outside the boundary to a few ulps inside it, and leave the others."""
     x, z, _ = tamed(x, c)
     return scaled(1 / jnp.sqrt(jnp.where(z > 1, z, 1)), x)
+
+
+@ball_operation
+def mirror(x: Vector, c: Constant) -> Vector:
+    """Reflect points outside the ball in its boundary, to x / (c|x|²), and leave the others.
+
+    Unlike `project`, it keeps every direction of the gradient, so training can bring a point back.
+    """
+    z = c * square(x)
+    return scaled(1 / jnp.where(z > 1, z, 1), x)
 
 
 @operation

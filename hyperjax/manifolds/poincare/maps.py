@@ -37,7 +37,7 @@ def mobius_matvec(
 @operation
 def gyration(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """gyr[x, y] v, the rotation for which x ⊕ (y ⊕ v) = (x ⊕ y) ⊕ gyr[x, y] v."""
-    return _gyrate(x, x + y, v, gap(x, c), gap(y, c), c)
+    return gyrate(x, x + y, v, gap(x, c), gap(y, c), c)
 
 
 @ball_operation
@@ -69,7 +69,7 @@ def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
 def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
     """Carry `v` from `x` to `y` along their geodesic: (g(y) / g(x)) gyr[y, -x] v."""
     gx, gy = gap(x, c), gap(y, c)
-    return scaled(gy / gx, _gyrate(y, y - x, v, gy, gx, c))
+    return scaled(gy / gx, gyrate(y, y - x, v, gy, gx, c))
 
 
 def log0_factor(y: Array, c: Constant) -> Array:
@@ -96,7 +96,7 @@ def _add(x: Array, y: Array, gx: Array, gy: Array, c: Constant) -> Array:
     return scaled(gx / (gx * gy + q), s) + scaled(q / (gx * gy + q), x)
 
 
-def _gyrate(x: Array, s: Array, v: Array, gx: Array, gy: Array, c: Constant) -> Array:
+def gyrate(x: Array, s: Array, v: Array, gx: Array, gy: Array, c: Constant) -> Array:
     """gyr[x, y] v, for s = x + y. It turns `v` within the plane of `x` and `s`."""
     q, sv, xv = c * square(s), dot(s, v), dot(x, v)
     factor = 2 * c / (gx * gy + q)
