@@ -48,7 +48,7 @@ def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callabl
     def call(*args: P.args, **kwargs: P.kwargs) -> Array:
         arguments = signature.bind(*args, **kwargs).arguments
         _check_curvature(arguments.get("c", 0.0))
-        return compiled(**{k: jnp.asarray(v) for k, v in arguments.items() if v is not None})
+        return compiled(**{k: _as_leaf(v) for k, v in arguments.items() if v is not None})
 
     return call
 
@@ -56,6 +56,11 @@ def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callabl
 def ball_operation(function: Callable[P, Array]) -> Callable[P, Array]:
     """An `operation` whose result is a point with c|x|² < 1."""
     return operation(function, in_ball=True)
+
+
+def _as_leaf(value: Any) -> Any:
+    """`jit` takes arrays and numbers faster than `jnp.asarray` does, but would take a list apart."""
+    return value if isinstance(value, jax.Array | np.ndarray | float) else jnp.asarray(value)
 
 
 def _check_curvature(c: Any) -> None:

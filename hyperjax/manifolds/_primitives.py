@@ -48,12 +48,12 @@ def _lowering(function: Function, portable: Function, platform: str) -> Callable
         is_shared = getattr(context.module_context.axis_context, "num_devices", 1) > 1
         if platform == "cpu" and is_shared:
             return mlir.lower_fun(portable, multiple_results=False)(context, *arrays, **options)
-        with _enable_x64():
+        with enable_x64():
             return mlir.lower_fun(function, multiple_results=False)(context, *arrays, **options)
 
     return rule
 
 
-def _enable_x64() -> Any:
+def enable_x64() -> Any:
     # JAX 0.8 moved it.
     return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)  # type: ignore[attr-defined]

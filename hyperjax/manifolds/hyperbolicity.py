@@ -32,7 +32,10 @@ def delta(distances: Distances) -> Float[Array, "*#batch"]:
     It is the largest entry of (A ⊗ A) - A, for the Gromov products A and the max-min product ⊗.
     The δ over all base points is at most twice this.
 
-    >>> print(delta(jnp.array([[0, 1, 2, 1], [1, 0, 1, 2], [2, 1, 0, 1], [1, 2, 1, 0]])))
+    Args:
+        distances: Of shape (..., n, n). The result is NaN if one is not finite.
+
+    >>> print(delta([[0, 1, 2, 1], [1, 0, 1, 2], [2, 1, 0, 1], [1, 2, 1, 0]]))
     1.0
     """
     if distances.shape[-1] == 0:
@@ -42,7 +45,14 @@ def delta(distances: Distances) -> Float[Array, "*#batch"]:
 
 @operation
 def relative_delta(distances: Distances) -> Float[Array, "*#batch"]:
-    """2δ / diameter, from 0 for a tree to 1. It does not depend on the scale."""
+    """2δ / diameter, from 0 for a tree to 1. It does not depend on the scale.
+
+    Args:
+        distances: Symmetric matrices of shape (..., n, n).
+
+    >>> print(relative_delta([[0, 1, 2, 1], [1, 0, 1, 2], [2, 1, 0, 1], [1, 2, 1, 0]]))
+    1.0
+    """
     diameter = jnp.max(distances, axis=(-2, -1), initial=0)
     return 2 * delta(distances) / jnp.where(diameter == 0, 1, diameter)
 
@@ -54,6 +64,15 @@ def estimate_relative_delta(
 
     Samples are drawn without replacement. With fewer rows than `sample_size`, each holds
     all of them, and only the base point differs.
+
+    Args:
+        points: Euclidean features of shape (n, d).
+        seed: The seed of the samples.
+        sample_size: The number of points in a sample. The time grows with its cube.
+        draws: The number of samples.
+
+    >>> print(estimate_relative_delta([[0, 0], [0, 1], [1, 1], [1, 0]], draws=2).mean)
+    0.5857...
     """
     points = np.asarray(points)
     if points.ndim != 2 or points.size == 0:
@@ -72,12 +91,26 @@ def estimate_relative_delta(
 
 
 def curvature_from_delta(delta: float) -> float:
-    """c = (log(1 + √2) / δ)², which gives the ball this δ: Eq. 8 of Khrulkov et al.'s slides."""
+    """c = (log(1 + √2) / δ)², which gives the ball this δ: Eq. 8 of Khrulkov et al.'s slides.
+
+    Args:
+        delta: The δ of the data, as from `delta`.
+
+    >>> print(curvature_from_delta(0.5))
+    3.1072...
+    """
     return _curvature(math.log(1 + math.sqrt(2)), delta)
 
 
 def curvature_from_relative_delta(relative_delta: float) -> float:
-    """c = (0.144 / relative δ)², the empirical rule of Khrulkov et al.'s later work."""
+    """c = (0.144 / relative δ)², the empirical rule of Khrulkov et al.'s later work.
+
+    Args:
+        relative_delta: 2δ / diameter, as from `relative_delta`.
+
+    >>> print(curvature_from_relative_delta(0.35))
+    0.1692...
+    """
     return _curvature(0.144, relative_delta)
 
 

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import export
 
 from hyperjax.manifolds import poincare
 from hyperjax.manifolds._elementary import corrected_log
@@ -33,8 +34,8 @@ def cases(name, regime, count):
 
 def as_on_a_tpu(function, arguments):
     """The program that a TPU gets, to run on the CPU."""
-    anywhere = [jax.export.DisabledSafetyCheck.platform()]
-    exported = jax.export.export(function, platforms=["tpu"], disabled_checks=anywhere)(*arguments)
+    anywhere = [export.DisabledSafetyCheck.platform()]
+    exported = export.export(function, platforms=["tpu"], disabled_checks=anywhere)(*arguments)
     program = exported.mlir_module()
     assert not re.search(r"[x<]f64>|stablehlo.(power|tanh|logistic|log_plus_one)|chlo\.", program)
     for line in re.findall(r"stablehlo.(?:exponential|log)\b.*", program):

@@ -89,12 +89,14 @@ def test_matrix_products_ask_for_full_precision(function, arguments):
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
 
 
-def test_importing_is_light():
+def test_the_geometry_needs_only_jax_and_jaxtyping_and_changes_no_setting():
     script = """
 import sys, jax
-options = dict(jax.config.values)
+from jaxtyping import Array, jaxtyped
+options, loaded = dict(jax.config.values), set(sys.modules)
 import hyperjax.manifolds
-assert not {"flax", "optax", "chex"} & set(sys.modules)
+added = {name.split(".")[0] for name in set(sys.modules) - loaded}
+assert added <= {"hyperjax", "jax", "jaxlib", "jaxtyping", "numpy", *sys.stdlib_module_names}, added
 assert options.items() <= jax.config.values.items()
 jax.config.update("jax_num_cpu_devices", 3)  # This fails once a backend has started.
 """

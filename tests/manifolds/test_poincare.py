@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hyperjax.manifolds import poincare
+from hyperjax.manifolds._primitives import enable_x64
 
 ORIGIN, RIGHT = np.zeros(2), np.array([1.0, 0.0])
 
@@ -129,7 +130,7 @@ def test_riemannian_gradient_follows_a_learned_curvature():
 
 
 def test_float64():
-    with jax.enable_x64():
+    with enable_x64():
         assert abs(poincare.dist(ORIGIN, RIGHT / 2, 0.1) - 1.008460609785948) < 1e-13
         assert_allclose(poincare.dist0((1 - 2.0**-45) * RIGHT, 1.0), np.log(2.0**46 - 1), 1e-14)
         assert poincare.dist0(np.float32(RIGHT / 2), np.float64(0.1)).dtype == jnp.float32

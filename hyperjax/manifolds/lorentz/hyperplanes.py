@@ -24,6 +24,15 @@ def mlr_logits(x: Vector, a: Normals, offset: Offsets, c: Constant) -> Logits:
     """|a| times the signed distance from `x` to each hyperplane (Bdeir et al. 2024).
 
     A hyperplane crosses the ray along its row of `a` at a right angle, `offset` from the origin.
+
+    Args:
+        x: Points on the hyperboloid, of shape (..., d + 1).
+        a: The directions of k hyperplanes, of shape (k, d).
+        offset: Their signed distances from the origin, of shape (k,).
+        c: The curvature is -c.
+
+    >>> print(mlr_logits([1.25, 0.75, 0], a=[[1, 0]], offset=[0.5], c=1))
+    [0.1931...]
     """
     x = space_of(x)
     return _logits(Lifted(x, gamma(x, c)), a, offset, c)
@@ -31,13 +40,32 @@ def mlr_logits(x: Vector, a: Normals, offset: Offsets, c: Constant) -> Logits:
 
 @operation
 def mlr_logits_from_tangent(v: Vector, a: Normals, offset: Offsets, c: Constant) -> Logits:
-    """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length."""
+    """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length.
+
+    Args:
+        v: Tangent vectors at the origin, of shape (..., d + 1) and of any length.
+        a: The directions of k hyperplanes, of shape (k, d).
+        offset: Their signed distances from the origin, of shape (k,).
+        c: The curvature is -c.
+
+    >>> print(mlr_logits_from_tangent([0, 50, 10], a=[[1, 0]], offset=[0.5], c=1))
+    [50.4534...]
+    """
     return _logits(lift_tangent(space_of(v), 1, c), a, offset, c)
 
 
 @operation
 def busemann(x: Vector, ideal: Float[Array, "*#batch d-1"], c: Constant) -> Scalar:
-    """The Busemann function log(γ - √c⟨space, u⟩) / √c, where u = ideal / |ideal|."""
+    """The Busemann function log(γ - √c⟨space, u⟩) / √c, where u = ideal / |ideal|.
+
+    Args:
+        x: Points on the hyperboloid, of shape (..., d + 1).
+        ideal: The direction of the ideal point, of shape (..., d) and of any length.
+        c: The curvature is -c.
+
+    >>> print(busemann([1.25, 0.75, 0], ideal=[1, 0], c=1))
+    -0.6931...
+    """
     x = space_of(x)
     return busemann_towards(x, asinhc_sqrt(c * square(x)), ideal, c)
 

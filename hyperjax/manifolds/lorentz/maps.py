@@ -20,7 +20,15 @@ from hyperjax.manifolds.lorentz._coordinates import (
 
 @operation
 def expmap0(v: Vector, c: Constant) -> Vector:
-    """The point at distance |v| from the origin (1/√c, 0, …), for a tangent `v` = (0, …)."""
+    """The point at distance |v| from the origin (1/√c, 0, …), for a tangent `v` = (0, …).
+
+    Args:
+        v: Tangent vectors at the origin, of shape (..., d + 1).
+        c: The curvature is -c.
+
+    >>> print(expmap0([0, 1, 0], c=1))
+    [1.5430... 1.1752... 0. ]
+    """
     v = space_of(v)
     z = c * square(v)
     return point(scaled(sinhc_sqrt(z), v), c, cosh_sqrt(z))
@@ -28,14 +36,31 @@ def expmap0(v: Vector, c: Constant) -> Vector:
 
 @operation
 def logmap0(y: Vector, c: Constant) -> Vector:
-    """The inverse of `expmap0`."""
+    """The inverse of `expmap0`.
+
+    Args:
+        y: Points on the hyperboloid, of shape (..., d + 1).
+        c: The curvature is -c.
+
+    >>> print(logmap0([1.25, 0.75, 0], c=1))
+    [0. 0.6931... 0. ]
+    """
     y = space_of(y)
     return join(jnp.zeros_like(y[..., :1]), scaled(asinhc_sqrt(c * square(y)), y))
 
 
 @operation
 def expmap(x: Vector, v: Vector, c: Constant) -> Vector:
-    """cosh(t) x + sinh(t) v / t, where t is √c times the length of `v`."""
+    """cosh(t) x + sinh(t) v / t, where t is √c times the length of `v`.
+
+    Args:
+        x: Points on the hyperboloid, of shape (..., d + 1).
+        v: Tangent vectors at `x`.
+        c: The curvature is -c.
+
+    >>> print(expmap([1.25, 0.75, 0], [0.3, 0.5, 0.2], c=1))
+    [1.6871... 1.3430... 0.2067...]
+    """
     x, v = space_of(x), space_of(v)
     z = c * squared_norm(x, square(x), v, c)
     return point(scaled(cosh_sqrt(z), x) + scaled(sinhc_sqrt(z), v), c)
@@ -43,7 +68,16 @@ def expmap(x: Vector, v: Vector, c: Constant) -> Vector:
 
 @operation
 def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
-    """The velocity at `x` that reaches `y` in unit time."""
+    """The velocity at `x` that reaches `y` in unit time.
+
+    Args:
+        x: Points on the hyperboloid, of shape (..., d + 1).
+        y: Other points, which broadcast against `x`.
+        c: The curvature is -c.
+
+    >>> print(logmap([1.25, 0.75, 0], [2.6, 0, 2.4], c=1))
+    [-0.8736... -1.4560... 1.4336...]
+    """
     x, y = space_of(x), space_of(y)
     z = c * chord(x, y, c) / 4
     scale = asinhc_sqrt(z) / jnp.sqrt(1 + z)
@@ -52,7 +86,17 @@ def logmap(x: Vector, y: Vector, c: Constant) -> Vector:
 
 @operation
 def transport(x: Vector, y: Vector, v: Vector, c: Constant) -> Vector:
-    """Carry `v` from `x` to `y` along their geodesic."""
+    """Carry `v` from `x` to `y` along their geodesic.
+
+    Args:
+        x: Points on the hyperboloid, of shape (..., d + 1).
+        y: Other points, which broadcast against `x`.
+        v: Tangent vectors at `x`.
+        c: The curvature is -c.
+
+    >>> print(transport([1.25, 0.75, 0], [2.6, 0, 2.4], [0.3, 0.5, 0.2], c=1))
+    [0.0282... 0.4470... 0.0305...]
+    """
     x, y, v = space_of(x), space_of(y), space_of(v)
     z = c * chord(x, y, c) / 4
     along = dot(scaled(1 / (2 + 2 * z), heading(x, y, z, c)), to_origin(x, v, c))

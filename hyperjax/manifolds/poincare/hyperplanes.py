@@ -24,7 +24,17 @@ from hyperjax.manifolds.poincare.maps import log0_factor
 
 @operation
 def dist_to_hyperplane(x: Vector, p: Vector, a: Vector, c: Constant) -> Scalar:
-    """The signed distance from `x` to the hyperplane, positive on the side that `a` points to."""
+    """The signed distance from `x` to the hyperplane, positive on the side that `a` points to.
+
+    Args:
+        x: Points in the ball, of shape (..., d).
+        p: A point of the hyperplane, which broadcasts against `x`.
+        a: Its normal, as carried to the origin.
+        c: The curvature is -c.
+
+    >>> print(dist_to_hyperplane([0.3, 0.1], p=[0, 0], a=[1, 0], c=1))
+    0.6251...
+    """
     d, gp, normal = x - p, gap(p, c), direction(a)
     w = 2 * (gp * dot(d, normal) - c * square(d) * dot(p, normal)) / (gp * gap(x, c))
     return asinh(w, c)[..., 0]
@@ -32,14 +42,34 @@ def dist_to_hyperplane(x: Vector, p: Vector, a: Vector, c: Constant) -> Scalar:
 
 @operation
 def mlr_logits(x: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
-    """2|a| times the signed distance from `x` to each hyperplane, by one matrix product."""
+    """2|a| times the signed distance from `x` to each hyperplane, by one matrix product.
+
+    Args:
+        x: Points in the ball, of shape (..., d).
+        p: A point of each of k hyperplanes, of shape (k, d).
+        a: Their normals as carried to the origin, of shape (k, d).
+        c: The curvature is -c.
+
+    >>> print(mlr_logits([0.3, 0.1], p=[[0, 0], [-0.2, 0.6]], a=[[1, 0], [0, 1]], c=1))
+    [ 1.2502... -3.0776...]
+    """
     g = gap(x, c)
     return _logits(Lifted(scaled(2 / g, x), 2 / g - 1), p, a, c)
 
 
 @operation
 def mlr_logits_from_tangent(v: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
-    """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length."""
+    """`mlr_logits` of expmap0(v). The point is never formed, so `v` may have any length.
+
+    Args:
+        v: Tangent vectors at the origin, of any length.
+        p: A point of each of k hyperplanes, of shape (k, d).
+        a: Their normals as carried to the origin, of shape (k, d).
+        c: The curvature is -c.
+
+    >>> print(mlr_logits_from_tangent([50, 10], p=[[0, 0]], a=[[1, 0]], c=1))
+    [203.9215...]
+    """
     return _logits(lift_tangent(v, 2, c), p, a, c)
 
 
@@ -48,13 +78,30 @@ def busemann(x: Vector, ideal: Vector, c: Constant) -> Scalar:
     """The Busemann function log(|u - √c x|² / (1 - c|x|²)) / √c, where u = ideal / |ideal|.
 
     It is 0 at the origin, and falls at unit rate along geodesics towards the ideal point u.
+
+    Args:
+        x: Points in the ball, of shape (..., d).
+        ideal: The direction of the ideal point, of shape (..., d) and of any length.
+        c: The curvature is -c.
+
+    >>> print(busemann([0.3, 0.1], ideal=[1, 0], c=1))
+    -0.5877...
     """
     return busemann_towards(x, 2 * log0_factor(x, c), ideal, c)
 
 
 @operation
 def busemann_from_tangent(v: Vector, ideals: PerClass, c: Constant) -> Logits:
-    """`busemann` of expmap0(v) for each row of `ideals`, by one matrix product."""
+    """`busemann` of expmap0(v) for each row of `ideals`, by one matrix product.
+
+    Args:
+        v: Tangent vectors at the origin, of any length.
+        ideals: The directions of k ideal points, of shape (k, d).
+        c: The curvature is -c.
+
+    >>> print(busemann_from_tangent([0.5, 0.2], ideals=[[1, 0], [0, 1]], c=1))
+    [-0.8360... 0.1452...]
+    """
     return busemann_each(v, 2, ideals, c)
 
 

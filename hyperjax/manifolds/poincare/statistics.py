@@ -20,6 +20,15 @@ def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vecto
     """The average over axis -2 in Klein coordinates, weighted by the Lorentz factors.
 
     It is computed without those coordinates, which run out of digits twice as early.
+
+    Args:
+        x: Points of shape (..., n, d).
+        c: The curvature is -c.
+        weights: At least 0, of shape (..., n), or None for equal ones. If all are 0, the result is
+            the origin.
+
+    >>> print(einstein_midpoint([[0.3, 0.1], [-0.2, 0.6]], c=1, weights=[3, 1]))
+    [0.1189... 0.2379...]
     """
     w = shares(x, weights) / gap(x, c)
     mass = nonzero(total(w))
@@ -35,7 +44,17 @@ def _shrinkage(mass: Array, spread: Array) -> Array:
 
 @ball_operation
 def frechet_mean(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
-    """The point with the least weighted sum of squared distances to the points on axis -2."""
+    """The point with the least weighted sum of squared distances to the points on axis -2.
+
+    Args:
+        x: Points of shape (..., n, d).
+        c: The curvature is -c.
+        weights: At least 0, of shape (..., n), or None for equal ones. If all are 0, the result is
+            the origin.
+
+    >>> print(frechet_mean([[0.3, 0.1], [-0.2, 0.6]], c=1, weights=[3, 1]))
+    [0.1421... 0.2181...]
+    """
     return minimise_sqdist(
         lambda x, w: einstein_midpoint(x, c, w), lambda x, y: sqdist(x, y, c), x, weights, c
     )
@@ -43,7 +62,17 @@ def frechet_mean(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
 
 @ball_operation
 def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
-    """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed."""
+    """The point a fraction `t` of the way from `x` to `y`. Any real `t` is allowed.
+
+    Args:
+        t: A number, or one for each pair of points.
+        x: Points in the ball, of shape (..., d).
+        y: Other points, which broadcast against `x`.
+        c: The curvature is -c.
+
+    >>> print(geodesic(0.25, [0.3, 0.1], [-0.2, 0.6], c=1))
+    [0.1421... 0.2181...]
+    """
     t, d, gx, gy = jnp.expand_dims(t, -1), y - x, gap(x, c), gap(y, c)
     within, q = (t >= 0) & (t <= 1), c * square(d)
     # A long step inwards from the rim magnifies the rounding of its direction; a mean does not.
@@ -64,6 +93,18 @@ def wrapped_normal_sample(
     """Follow geodesics from `mean` with normal velocities; `shape` adds leading axes.
 
     `scale` is the standard deviation in hyperbolic length, for all axes or for each.
+
+    Args:
+        key: A JAX random key.
+        mean: The centre, of shape (..., d).
+        scale: The standard deviation in hyperbolic length: a number, or of shape (..., 1) or (...,
+            d).
+        c: The curvature is -c.
+        shape: The leading axes to add, with one sample for each entry.
+
+    >>> import jax
+    >>> print(wrapped_normal_sample(jax.random.key(0), [0.3, 0.1], 0.5, c=1, shape=(4,)).shape)
+    (4, 2)
     """
     dtype = jnp.result_type(float, jnp.asarray(mean))
     return _follow(mean, normal_velocities(key, np.shape(mean), scale, shape, dtype), c)
@@ -78,7 +119,18 @@ def _follow(mean: Vector, v: Vector, c: Constant) -> Vector:
 
 @operation
 def wrapped_normal_log_prob(x: Vector, mean: Vector, scale: Scale, c: Constant) -> Scalar:
-    """The log-density of `wrapped_normal_sample`, with respect to hyperbolic volume."""
+    """The log-density of `wrapped_normal_sample`, with respect to hyperbolic volume.
+
+    Args:
+        x: Points in the ball, of shape (..., d).
+        mean: The centre, of shape (..., d).
+        scale: The standard deviation in hyperbolic length: a number, or of shape (..., 1) or (...,
+            d).
+        c: The curvature is -c.
+
+    >>> print(wrapped_normal_log_prob([-0.2, 0.6], mean=[0.3, 0.1], scale=0.5, c=1))
+    -6.7384...
+    """
     d, g = x - mean, gap(mean, c)
     v = velocity(mean, d, g, gap(x, c), c * square(d))
     return wrapped_log_density(scaled(2 / g, v), scale, c)
