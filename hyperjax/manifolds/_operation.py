@@ -59,7 +59,7 @@ def ball_operation(function: Callable[P, Array]) -> Callable[P, Array]:
 
 
 def _as_leaf(value: Any) -> Any:
-    """`jit` takes arrays and numbers faster than `jnp.asarray` does, but would take a list apart."""
+    """`jit` takes arrays and numbers faster than `jnp.asarray`, but would take a list apart."""
     return value if isinstance(value, jax.Array | np.ndarray | float) else jnp.asarray(value)
 
 

@@ -17,11 +17,13 @@ from jaxtyping import Array
 Function = Callable[..., Array]
 
 
-def primitive(portable: Function, **by_platform: Function) -> Primitive:
-    """`portable`, which each platform named as a keyword replaces with a version of its own.
+def primitive(
+    portable: Function, *, cpu: Function | None = None, tpu: Function | None = None
+) -> Primitive:
+    """`portable`, with versions of it for some platforms. That for the CPU may use float64.
 
-    The functions take arrays of one rank, whose leading axes broadcast, and may use float64.
-    The caller defines the derivatives.
+    The functions take arrays of one rank, whose leading axes broadcast. The caller defines the
+    derivatives.
     """
     new = Primitive(f"hyperjax{portable.__name__}")
     new.def_impl(portable)
@@ -36,22 +38,27 @@ def primitive(portable: Function, **by_platform: Function) -> Primitive:
         return new.bind(*moved, **options), 0
 
     batching.primitive_batchers[new] = batched
-    mlir.register_lowering(new, mlir.lower_fun(portable, multiple_results=False))
-    for platform, function in by_platform.items():
-        mlir.register_lowering(new, _lowering(function, portable, platform), platform)
+
+    def lower_on_cpu(context: Any, *arrays: Any, **options: Any) -> Any:
+        if cpu is None or not _is_plain(context):
+            return _lowering(portable)(context, *arrays, **options)
+        with enable_x64():
+            return _lowering(cpu)(context, *arrays, **options)
+
+    mlir.register_lowering(new, _lowering(portable))
+    mlir.register_lowering(new, _lowering(tpu or portable), "tpu")
+    mlir.register_lowering(new, lower_on_cpu, "cpu")
     return new
 
 
-def _lowering(function: Function, portable: Function, platform: str) -> Callable:
-    def rule(context: Any, *arrays: Any, **options: Any) -> Any:
-        # The CPU's versions need whole rows, which XLA may split if it is left to share out work.
-        is_shared = getattr(context.module_context.axis_context, "num_devices", 1) > 1
-        if platform == "cpu" and is_shared:
-            return mlir.lower_fun(portable, multiple_results=False)(context, *arrays, **options)
-        with enable_x64():
-            return mlir.lower_fun(function, multiple_results=False)(context, *arrays, **options)
+def _lowering(function: Function) -> Callable:
+    return mlir.lower_fun(function, multiple_results=False)
 
-    return rule
+
+def _is_plain(context: Any) -> bool:
+    """Whether the shapes are known, and XLA will not be splitting rows among devices."""
+    known = all(isinstance(size, int) for x in context.avals_in for size in x.shape)
+    return known and getattr(context.module_context.axis_context, "num_devices", 1) == 1
 
 
 def enable_x64() -> Any:

@@ -65,11 +65,11 @@ def _sum_on_cpu(x: Array, *, axis: int) -> Array:
         # XLA does not take this for a sum, so it compiles it in one loop with its terms.
         return lax.reduce(x, np.zeros((), x.dtype), lambda a, b: a - (-b), [axis])
 
-    if isinstance(size, int) and size < _LONG_ROW:
+    if size < _LONG_ROW:
         return jnp.expand_dims(fused_sum(x), axis)
-    if isinstance(size, int):
-        parts = max(n for n in range(1, min(8, size // 8) + 1) if size % n == 0)
-        x = fused_sum(x.reshape(*x.shape[:axis], parts, size // parts, *x.shape[axis + 1 :]))
+    # The library is fast on what is left once up to eight parts of the row are added in that way.
+    parts = max(n for n in range(1, min(8, size // 8) + 1) if size % n == 0)
+    x = fused_sum(x.reshape(*x.shape[:axis], parts, size // parts, *x.shape[axis + 1 :]))
     return lax.optimization_barrier(_sum(x, axis=axis))  # Or the library takes on what follows.
 
 

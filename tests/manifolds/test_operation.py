@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import export
 from numpy.testing import assert_allclose
 
 from hyperjax.manifolds import hyperbolicity, lorentz, poincare
@@ -87,6 +88,13 @@ def test_matrix_products_ask_for_full_precision(function, arguments):
     program = jax.jit(gradient).lower(arguments).as_text()
     products = [line for line in program.splitlines() if "stablehlo.dot_general" in line]
     assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+
+
+def test_a_program_exports_for_any_batch_and_every_platform():
+    rows = jax.ShapeDtypeStruct(export.symbolic_shape("batch, 3"), np.float32)
+    function = jax.jit(lambda v: poincare.dist(poincare.expmap0(v, 1.0), X, 1.0))
+    exported = export.export(function, platforms=["cpu", "cuda", "tpu"])(rows)
+    assert_allclose(exported.call(np.float32(ROWS)), function(ROWS), 1e-6)
 
 
 def test_the_geometry_needs_only_jax_and_jaxtyping_and_changes_no_setting():
