@@ -5,7 +5,16 @@ BIN := $(VENV)/bin
 OLDEST := $(VENV)/oldest
 
 # Between them, these tests use every dependency.
-SHORT_SUITE := hyperjax/manifolds hyperjax/optim tests/nn/test_frameworks.py
+SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
+	tests/nn/test_frameworks.py::test_nnx_moves_points_along_geodesics \
+	tests/manifolds/test_operation.py tests/manifolds/test_references.py \
+	tests/experiment/test_train.py::test_a_run_learns_and_leaves_the_documented_files \
+	tests/experiment/test_train.py::test_a_work_directory_of_format_1_loads_and_resumes \
+	tests/experiment/test_photos.py::test_an_exported_model_runs_without_hyperjax \
+	tests/data/test_batches.py::test_streamed_batches_equal_resident_ones \
+	tests/data/test_tfds.py::test_prepared_files tests/data/test_layouts.py \
+	tests/evaluation/test_ood.py tests/models/test_pretrained.py::test_other_files_are_refused \
+	tests/report
 
 .PHONY: demo test test-oldest lint
 
@@ -39,5 +48,5 @@ $(OLDEST)/.installed: $(VENV)/.installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--only-binary :all: --no-binary hyperjax --no-binary promise --editable . \
-		"pytest>=9" "pytest-xdist>=3.6" "chex>=0.1.90" "equinox>=0.13" "markdown-it-py>=4"
+		"pytest>=9" "pytest-xdist>=3.6" "markdown-it-py>=4" "mpmath>=1.3"
 	touch $@

@@ -92,6 +92,8 @@ def _array_hints(function: Callable[..., Array], arguments: dict[str, Array]) ->
 
 
 def _check_shapes(caller: str, arguments: dict[str, Array], hints: dict[str, Any]) -> None:
+    if not all(isinstance(size, int) for x in arguments.values() for size in x.shape):
+        return  # jaxtyping cannot compare the symbols that stand for sizes in an export.
     expected = {name: hint for name, hint in hints.items() if name in arguments}
     with jaxtyped("context"):
         fits = all(isinstance(arguments[name], array) for name, array in expected.items())
