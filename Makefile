@@ -48,5 +48,5 @@ $(OLDEST)/.installed: $(VENV)/.installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--only-binary :all: --no-binary hyperjax --no-binary promise --editable . \
-		"pytest>=9" "pytest-xdist>=3.6" "markdown-it-py>=4" "mpmath>=1.3"
+		"pytest>=9" "pytest-xdist>=3.6" "chex>=0.1.90" "markdown-it-py>=4" "mpmath>=1.3"
 	touch $@
