@@ -80,7 +80,7 @@ def draw(name: str, function: Callable, rows: int, dim: int) -> dict[str, np.nda
 
     def array(key: str) -> np.ndarray:
         if key in ("r", "t", "scale"):
-            return rng.uniform(0.2, 0.8, (rows, 1) if key == "scale" else rows).astype(np.float32)
+            return rng.uniform(0.2, 0.8, () if key == "scale" else rows).astype(np.float32)
         if key == "offset":
             return rng.random(GROUP, np.float32)
         if key in ("m", "ideals") or (key in ("p", "a") and "mlr" in name):

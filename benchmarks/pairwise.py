@@ -66,12 +66,17 @@ def geoopt_work(x: np.ndarray, y: np.ndarray) -> timing.Work:
 
 def main() -> None:
     timing.print_setting("torch", "geoopt", "hyperbolix")
+    torch.set_num_threads(timing.cores())
     tangents = np.random.default_rng(0).normal(size=(2, COUNT, DIM)) / DIM**0.5
     x, y = np.asarray(poincare.expmap0(tangents, 1.0))
+    # Ten clusters, each a twentieth as wide as they are apart.
+    centres = tangents[0, np.arange(COUNT) % 10]
+    clusters = np.asarray(poincare.expmap0(centres + tangents / 20, 1.0))
     ours = {
         "three bare matrix products": products_work(x, y),
         "hyperjax": hyperjax_work(x, y),
         "hyperjax, a set with itself": hyperjax_work(x, x),
+        "hyperjax, tight clusters": hyperjax_work(*clusters),
     }
     peers = {
         "geoopt": geoopt_work(x[:PEER_ROWS], y),

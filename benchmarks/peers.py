@@ -95,12 +95,10 @@ def _hyperbolix() -> dict[str, Callable]:
             ),
             "project": rows(m.proj),
             "transport": rows(m.ptransp, 2, 0, 1),
-            "wrapped_normal_log_prob": jax.vmap(
-                lambda x, mu, s, n=normal: n.log_prob(x, mu, s[0], C)
+            "wrapped_normal_log_prob": lambda x, mean, s, n=normal: n.log_prob(x, mean, s, C),
+            "wrapped_normal_sample": lambda mean, s, n=normal: n.sample(
+                jax.random.key(0), mean, s, C
             ),
-            "wrapped_normal_sample": lambda mu, s, n=normal: jax.vmap(
-                lambda key, mu, s: n.sample(key, mu, s[0], C)
-            )(jax.random.split(jax.random.key(0), len(mu)), mu, s),
         }
         table |= {f"{model}.{name}": function for name, function in own.items()}
     return table | {

@@ -22,7 +22,9 @@ def normal_velocities(
 ) -> Array:
     """Normal draws of shape `shape` followed by the broadcast of `event` and `scale`."""
     shape = (*shape, *jnp.broadcast_shapes(event, jnp.shape(scale)))
-    return jax.random.normal(key, shape, dtype) * jnp.broadcast_to(jnp.asarray(scale, dtype), shape)
+    # Without the barrier, XLA draws the numbers again for each use.
+    draws = jax.lax.optimization_barrier(jax.random.normal(key, shape, dtype))
+    return draws * jnp.broadcast_to(jnp.asarray(scale, dtype), shape)
 
 
 def wrapped_log_density(v: Array, scale: Scale, c: Constant) -> Array:

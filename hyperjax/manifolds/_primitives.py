@@ -22,8 +22,7 @@ def primitive(
 ) -> Primitive:
     """`portable`, with versions of it for some platforms. That for the CPU may use float64.
 
-    The functions take arrays of one rank, whose leading axes broadcast. The caller defines the
-    derivatives.
+    The leading axes of the functions' arrays broadcast. The caller defines the derivatives.
     """
     new = Primitive(f"hyperjax{portable.__name__}")
     new.def_impl(portable)
@@ -34,8 +33,10 @@ def primitive(
 
     def batched(arrays: tuple[Array, ...], axes: tuple, **options: Any) -> tuple[Array, int]:
         pairs = zip(arrays, axes, strict=True)
-        moved = (x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs)
-        return new.bind(*moved, **options), 0
+        moved = [x[None] if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+        rank = max(x.ndim for x in moved)
+        aligned = (jnp.expand_dims(x, range(1, 1 + rank - x.ndim)) for x in moved)
+        return new.bind(*aligned, **options), 0
 
     batching.primitive_batchers[new] = batched
 

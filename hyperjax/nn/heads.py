@@ -68,7 +68,8 @@ class LorentzMLR(_Head):
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         a = self.param("a", _uniform, shape)
         offset = self.param("offset", nn.initializers.zeros, shape[:1], jnp.float32)
-        tangent = jnp.insert(2 * v, 0, 0, axis=-1)  # The ball's metric at the origin is 2.
+        # A time coordinate of 0, and the ball's metric at the origin, which is 2.
+        tangent = jnp.pad(2 * v, [(0, 0)] * (v.ndim - 1) + [(1, 0)])
         return lorentz.mlr_logits_from_tangent(tangent, a, offset, current(self.c, c))
 
 

@@ -68,6 +68,12 @@ def test_batches_with_a_zero_row_match_rows_on_any_device():
     assert_allclose(together, gradients, 1e-5, equal_nan=False)
 
 
+def test_arguments_of_different_ranks_broadcast_under_vmap():
+    x, v = np.random.default_rng(0).uniform(-0.3, 0.3, (2, 4, 3))
+    together = jax.vmap(poincare.expmap, (None, 0, None))(x, v, 1.0)
+    assert_allclose(together, poincare.expmap(x, v[:, None], 1.0), 1e-5)
+
+
 def test_leading_axes_broadcast_under_strict_rank_promotion():
     with jax.numpy_rank_promotion("raise"):
         assert poincare.dist(ROWS[:, None], ROWS[:2], 1.0).shape == (4, 2)

@@ -65,6 +65,17 @@ def test_unclipped_heads_have_gradients_for_features_of_any_length(kind):
     assert (np.linalg.norm(of_features, axis=1) > 1e-2).all()
 
 
+@pytest.mark.parametrize("kind", [PoincareMLR, LorentzMLR, BusemannMLR, MobiusDense])
+def test_a_layer_has_gradients_for_a_batch_that_is_sharded_over_an_explicit_axis(kind):
+    layer, params = kind(3), random_params(kind(3))
+    with jax.set_mesh(
+        jax.make_mesh((2,), ("batch",), axis_types=(jax.sharding.AxisType.Explicit,))
+    ):
+        gradient = jax.grad(lambda *arguments: layer.apply(*arguments).sum(), (0, 1))
+        _, result = jax.eval_shape(gradient, params, jax.device_put(FEATURES, jax.P("batch")))
+    assert result.sharding.spec[0] == "batch"
+
+
 def test_the_riemannian_gradient_rescales_only_the_features_gradient():
     def gradients(switch):
         head = PoincareMLR(3, riemannian_gradient=switch)
