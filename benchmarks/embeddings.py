@@ -57,7 +57,6 @@ def times(count: int) -> list[str]:
 
 if __name__ == "__main__":
     timing.print_setting("torch", "geoopt")
-    torch.set_num_threads(timing.cores())
     timing.print_table(
         ["rows in the table", "`update_rows`", "the whole table", "geoopt, sparse"],
         map(times, (82_000, 820_000)),

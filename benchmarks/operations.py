@@ -195,7 +195,6 @@ def main() -> None:
     parser.add_argument("--dims", type=int, nargs="+", default=DIMS)
     options = parser.parse_args()
     timing.print_setting("torch", "geoopt", "hyperbolix")
-    torch.set_num_threads(timing.cores())
     np.ones(31 * 2**20, np.uint8)  # Once it has freed a block this large, glibc reuses its memory.
     makers = {name: (operation_cells, function) for name, function in operations().items()}
     makers["riemannian_sgd"] = optimiser_cells, {"momentum": 0.9}

@@ -66,7 +66,6 @@ def geoopt_work(x: np.ndarray, y: np.ndarray) -> timing.Work:
 
 def main() -> None:
     timing.print_setting("torch", "geoopt", "hyperbolix")
-    torch.set_num_threads(timing.cores())
     tangents = np.random.default_rng(0).normal(size=(2, COUNT, DIM)) / DIM**0.5
     x, y = np.asarray(poincare.expmap0(tangents, 1.0))
     # Ten clusters, each a twentieth as wide as they are apart.

@@ -44,6 +44,8 @@ def torch_device() -> str:
 def torch_work(function: Callable[[], Any]) -> Work:
     import torch
 
+    torch.set_num_threads(cores())
+
     def run() -> None:
         function()
         if torch_device() == "cuda":
@@ -116,6 +118,6 @@ def print_setting(*packages: str) -> None:
     if jax.default_backend() == "cpu":
         info = Path("/proc/cpuinfo")
         model = re.search(r"model name\s*: (.*)", info.read_text() if info.exists() else "")
-        hardware = f"{cores()} cores of {model[1] if model else platform.machine()}, CPU only"
+        hardware = f"{model[1] if model else platform.machine()}, CPU only, cores: {cores()}"
     versions = ", ".join(f"{p} {importlib.metadata.version(p)}" for p in ("jax", *packages))
     print(f"{hardware}; {versions}.\n", flush=True)

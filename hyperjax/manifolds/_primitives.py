@@ -58,8 +58,12 @@ def _lowering(function: Function) -> Callable:
 
 def _is_plain(context: Any) -> bool:
     """Whether the shapes are known, and XLA will not be splitting rows among devices."""
-    known = all(isinstance(size, int) for x in context.avals_in for size in x.shape)
-    return known and getattr(context.module_context.axis_context, "num_devices", 1) == 1
+    devices = context.module_context.axis_context
+    if hasattr(devices, "manual_axes"):  # In `shard_map`, which may leave some axes to XLA.
+        is_whole = set(devices.mesh.axis_names) <= set(devices.manual_axes)
+    else:
+        is_whole = getattr(devices, "num_devices", 1) == 1
+    return is_whole and all(isinstance(size, int) for x in context.avals_in for size in x.shape)
 
 
 def enable_x64() -> Any:

@@ -51,7 +51,7 @@ def square(x: Array, scale: Array | None = None) -> Array:
 def signed_gap(x: Array, c: Constant) -> Array:
     """1 - c|x|², to nearly every digit even where it cancels."""
     c = jnp.asarray(c, x.dtype)
-    return _gap_p.bind(x, c.reshape((1,) * (x.ndim - c.ndim) + c.shape))
+    return _gap_p.bind(x, c.reshape((1,) * x.ndim))
 
 
 def _sum(x: Array, *, axis: int) -> Array:

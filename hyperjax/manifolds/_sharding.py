@@ -24,9 +24,8 @@ def across_devices(
             continue
         sharding, named = jax.typeof(x).sharding, _named_axes(hints[name])
         batch = max(batch, x.ndim - len(named))
-        for axis, split in zip(
-            [*range(len(named) - x.ndim, 0), *named], sharding.spec, strict=False
-        ):
+        axes: list[int | str] = [*range(len(named) - x.ndim, 0), *named]
+        for axis, split in zip(axes, sharding.spec, strict=False):
             if split is not None:
                 mesh = sharding.mesh
                 splits.setdefault(axis, split)
@@ -41,9 +40,8 @@ def across_devices(
         used |= names
     with jax.sharding.use_abstract_mesh(mesh):
         result = NamedSharding(mesh, PartitionSpec(*spec))
-        return jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=result)(
-            arguments
-        )
+        automatic = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=result)
+        return automatic(arguments)
 
 
 def _named_axes(hint: Any) -> list[str]:
