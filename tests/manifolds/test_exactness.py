@@ -116,6 +116,7 @@ def exact_derivatives(name, point, direction):
     return [np.array(z, float) for z in ((b - a) / step, (a - 2 * b + c) / step**2)]
 
 
+@pytest.mark.usefixtures("quick_compilation")
 @pytest.mark.parametrize("name", oracle.FORMULAS)
 def test_first_and_second_derivatives(name):
     def function(point):

@@ -5,8 +5,9 @@ from numpy.testing import assert_allclose
 
 from hyperjax.manifolds import klein, lorentz, poincare
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
-UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 def into(model, x, c):
@@ -40,7 +41,7 @@ def test_a_mean_with_no_weight_is_the_origin_with_finite_gradients(model, mean):
         return model.dist(means, x[0], 2.0).sum(), model.dist0(means, 2.0)
 
     x = into(model, np.array([[0.5, 0.1], [-0.2, 0.6]]), 2.0)
-    gradient = jax.jit(jax.grad(distance, (0, 1), has_aux=True), compiler_options=UNOPTIMISED)
+    gradient = jax.jit(jax.grad(distance, (0, 1), has_aux=True))
     gradients, radii = gradient(x, np.array([[0.0, 0.0], [1.0, 2.0]]))
     assert radii[0] == 0 < radii[1]
     assert all(np.isfinite(g).all() for g in gradients)
@@ -66,7 +67,7 @@ def test_the_frechet_mean_is_stationary_and_so_are_its_derivatives():
     def derivatives(c):
         return jax.jvp(jax.value_and_grad(pull, (0, 1)), (0.0, c), (1.0, 1.0))
 
-    derivatives = jax.jit(derivatives, compiler_options=UNOPTIMISED)
+    derivatives = jax.jit(derivatives)
     for c in 0.0, 1.0:
         assert_allclose(jax.tree.leaves(derivatives(c)), 0, atol=5e-6)
 

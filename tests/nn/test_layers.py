@@ -18,6 +18,8 @@ from hyperjax.nn import (
 )
 from hyperjax.optim import OnBall, riemannian_adam
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 KEY = jax.random.key(0)
 FEATURES = np.float32(np.random.default_rng(0).normal(size=(6, 4)) * np.arange(6)[:, None] / 4)
 
