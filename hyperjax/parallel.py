@@ -30,7 +30,8 @@ T = TypeVar("T")
 def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     """Join the other hosts: at `coordinator`, or wherever Cloud TPU or Slurm says they are."""
     # The training loop agrees on a stop by itself, for Ctrl-C as well as SIGTERM.
-    jax.config.update("jax_enable_preemption_service", False)
+    if "jax_enable_preemption_service" in jax.config.values:  # JAX 0.7 has no such switch.
+        jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None:
         jax.distributed.initialize()
         return

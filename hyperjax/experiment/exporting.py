@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.export
 import numpy as np
 from etils import epath
 
@@ -54,9 +55,11 @@ def serialised(run: Run) -> bytes:
 
     shape, dtype = _input(run)
     batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), dtype)
+    # JAX 0.7 does not have this name.
+    inconclusive = getattr(jax.errors, "InconclusiveDimensionOperation", Exception)
     try:
         return bytes(jax.export.export(jax.jit(model), platforms=PLATFORMS)(batch).serialize())
-    except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+    except (TypeError, inconclusive) as error:
         raise UserError(
             "The network cannot be exported for batches of any size. In code of your own, write "
             f"x.shape[0] for len(x), and do not branch on it. JAX says: {error}"

@@ -12,6 +12,7 @@ from hyperjax.manifolds import poincare
 from hyperjax.models.calling import call
 from hyperjax.models.layers import Features, Maps, Training, linear
 from hyperjax.nn import Curvature
+from hyperjax.nn.layers import clipped
 
 
 class Outputs(NamedTuple):
@@ -46,10 +47,8 @@ class Network(nn.Module):
             self.learned_curvature = Curvature(self.c)
 
     def __call__(self, images: Maps, training: Training | None = None) -> Outputs:
-        features = self.features(images, training)
-        v, c = self.clip(features), self.curvature()
-        if training is not None and self.riemannian_gradient and c is not None:
-            v = poincare.riemannian_gradient_from_tangent(v, c)
+        features, c = self.features(images, training), self.curvature()
+        v = self.clip(features, c if training and self.riemannian_gradient else None)
         # The head gets v, and fuses expmap0 into its own formula. That gives the logits of these
         # embeddings, faster and without rounding a point next to the boundary.
         embeddings = v if c is None else poincare.expmap0(v, c)
@@ -70,22 +69,20 @@ class Network(nn.Module):
             features = call(self.backbone, training, images)
         return _rows(features, images.shape[0], "backbone")
 
-    def clip(self, features: Features) -> Features:
-        if self.clip_radius is None:
-            return features
-        if self.sphere:
+    def clip(self, features: Features, rescaled_for: Float[Array, ""] | float | None) -> Features:
+        if self.sphere and self.clip_radius:
             squared_norm = jnp.sum(features**2, axis=-1, keepdims=True)
-            return features * self.clip_radius * jax.lax.rsqrt(squared_norm + 1e-12)
-        return poincare.clip(features, self.clip_radius)
+            features *= self.clip_radius * jax.lax.rsqrt(squared_norm + 1e-12)
+        return clipped(features, None if self.sphere else self.clip_radius, rescaled_for)
 
     def classify(
-        self, clipped: Features, training: Training | None = None
+        self, v: Features, training: Training | None = None
     ) -> Float[Array, "batch classes"] | None:
         if self.head is None:
             return None
         learned = [self.curvature()] if self.learn_curvature else []
         with jax.default_matmul_precision("highest"):
-            return _rows(call(self.head, training, clipped, *learned), clipped.shape[0], "head")
+            return _rows(call(self.head, training, v, *learned), v.shape[0], "head")
 
     def curvature(self) -> Float[Array, ""] | float | None:
         return self.learned_curvature() if self.learn_curvature else self.c

@@ -96,7 +96,7 @@ def whitening_kernel(images: Float[np.ndarray, "n h w c"]) -> Float[np.ndarray, 
     channels = images.shape[-1]
     windows = np.lib.stride_tricks.sliding_window_view(images, (2, 2), axis=(1, 2))
     patches = np.moveaxis(windows, 3, -1).reshape(-1, 4 * channels)
-    variances, directions = np.linalg.eigh(np.cov(patches, rowvar=False, bias=True))
+    variances, directions = np.linalg.eigh(np.cov(patches.T, bias=True))
     directions *= np.copysign(1, directions[0])  # which LAPACK leaves open
     filters = directions / np.sqrt(variances + _VARIANCE_FLOOR)
     return np.hstack([filters, -filters]).reshape(2, 2, channels, -1).astype(np.float32)

@@ -24,9 +24,9 @@ class _Head(nn.Module):
         self, features: Float[Array, "*batch d"], c: LearnedCurvature = None
     ) -> Float[Array, "*batch k"]:
         """The logits of expmap0(clip(features)). Pass `c` if it is learned."""
-        v = clipped(features, self.clip_radius)
-        if self.riemannian_gradient:
-            v = poincare.riemannian_gradient_from_tangent(v, current(self.c, c))
+        v = clipped(
+            features, self.clip_radius, current(self.c, c) if self.riemannian_gradient else None
+        )
         return self._logits(v, (self.num_classes, v.shape[-1]), c)
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:

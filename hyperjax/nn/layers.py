@@ -52,12 +52,16 @@ class MobiusDense(nn.Module):
         return poincare.mobius_add(y, inside_ball(bias, self.c, c), current(self.c, c))
 
 
-def clipped(features: Float[Array, "*batch d"], radius: float | None) -> Float[Array, "*batch d"]:
-    """The features in float32 at least, shortened to `radius` unless that is None."""
-    if jnp.dtype(features.dtype).itemsize < 4:
-        features = features.astype(jnp.float32)
-    if radius is None:
-        return features
-    if not radius > 0:
-        raise ValueError(f"clip_radius must be above 0, or None for no clipping, got {radius}")
-    return poincare.clip(features, radius)
+def clipped(
+    features: Float[Array, "*batch d"], radius: float | None, rescaled_for: LearnedCurvature = None
+) -> Float[Array, "*batch d"]:
+    """The features in float32 at least, shortened to `radius` unless that is None.
+
+    Given a c, their gradient is rescaled as for their points on that ball (the paper's Eq. 8).
+    """
+    v = features.astype(jnp.float32) if jnp.dtype(features.dtype).itemsize < 4 else features
+    if radius is not None:
+        if not radius > 0:
+            raise ValueError(f"clip_radius must be above 0, or None for no clipping, got {radius}")
+        v = poincare.clip(v, radius)
+    return v if rescaled_for is None else poincare.riemannian_gradient_from_tangent(v, rescaled_for)

@@ -18,6 +18,7 @@ from PIL import Image
 from hyperjax.data import Augmentation, Split, batch_feed
 from hyperjax.data.feeds import streaming
 from hyperjax.errors import UserError
+from hyperjax.manifolds._primitives import enable_x64
 
 EVERYTHING = Augmentation(flip=True, pad=1, resized_crop=True, jitter=0.4, cutout=2, cutmix=0.5)
 
@@ -125,7 +126,7 @@ def test_a_batch_is_the_same_on_any_number_of_devices(run_step):
 
 def test_a_batch_lowers_for_a_tpu_in_single_precision():
     feed = batch_feed(numbered(3), EVERYTHING, batch_size=8, seed=0)
-    with jax.enable_x64(), jax.numpy_rank_promotion("raise"):
+    with enable_x64(), jax.numpy_rank_promotion("raise"):
         images = jax.jit(lambda *args: feed.batch(*args).images)
         export = jax.export.export(images, platforms=["tpu"])
         program = export(feed.resident, take(feed, 0, 1), jax.random.key(0)).mlir_module()

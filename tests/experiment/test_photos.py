@@ -180,6 +180,7 @@ WITHOUT_HYPERJAX = """
 import sys
 sys.modules.update(dict.fromkeys(["hyperjax", "flax", "optax", "orbax"]))  # importing them fails
 import jax, numpy as np, pathlib
+import jax.export
 model = jax.export.deserialize(bytearray(pathlib.Path("model.jaxexport").read_bytes()))
 assert model.platforms == ("cpu", "cuda", "tpu")
 images = np.load("images.npy")
