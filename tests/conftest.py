@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import time
+import tracemalloc  # noqa: F401 (pytest may import it while TFDS has made all imports lazy)
 from pathlib import Path
 
 import jax

@@ -61,7 +61,8 @@ def test_coarse_labels_train_and_predictions_back_off(tmp_path):
 
 
 def test_a_coarse_label_has_the_gradient_of_one_of_its_classes(tmp_path):
-    plan, logits = prepare(birds(tmp_path)), np.float32([[1, 2, 0, -1]])
+    plan = prepare(override(birds(tmp_path), {"train.label_smoothing": 0.0}))
+    logits = np.float32([[1, 2, 0, -1]])
     batch = Batch(None, np.array([plan.dataset.train.class_names.index("corvid")]), None)
     gradient = jax.grad(lambda x: plan.task.loss(Outputs(x, None, None), batch, None)[0])(logits)
     within = [0, *softmax([2, 0]), 0]  # the derivative of -log(P(crow) + P(jay))
