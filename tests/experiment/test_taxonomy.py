@@ -83,6 +83,7 @@ def test_test_images_with_coarse_labels_are_left_out_and_named(tmp_path, caplog)
         ("jay,corvid,perching", "jay,corvid,shore", "line 3: 'corvid' has two parents"),
         ("auk,alcid,shore", "auk,perching,corvid", "has a cycle: '(corvid|perching)' is in"),
         ("jay,", "jai,", "no family for the classes 'jay'. It has rows for 'jai'"),
+        ("jay,corvid", "jay,Corvid", "has both 'Corvid' and 'corvid'"),
         ("wren,wren", "wren,", "line 4.*repeat the name below"),
         ("class,family,order", "order,family,class", "after 'class', finest first"),
     ],

@@ -1,6 +1,5 @@
 """Labels in a table beside the images, as competitions and many laboratories ship them."""
 
-import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -190,21 +189,10 @@ def _class_names(
     root: Path, labels: set[str], origin: str, reading: Reading
 ) -> tuple[dict[str, str], int | None]:
     """The name of each label, in the order of the classes; and where `classes.txt` starts."""
-    spellings: dict[str | float, str] = {}
-    for label in sorted(labels):
-        if (other := spellings.setdefault(_meaning(label), label)) != label:
-            raise UserError(f"{origin} has both {other!r} and {label!r}. Spell a class one way.")
+    tables.check_spellings(labels, origin)
     if not labels or not all(label.isdecimal() for label in labels):
         return {label: label for label in sorted(labels)}, None
     numbers, names = sorted(labels, key=lambda label: (int(label), label)), {}
     if (file := root / "classes.txt").exists():
         names = tables.read_class_names(file, int(numbers[0]), int(numbers[-1]), reading)
     return {label: names.get(int(label), label) for label in numbers}, min(names, default=None)
-
-
-def _meaning(label: str) -> str | float:
-    """The same for Oak and oak, and for 1, 01 and 1E+00."""
-    with contextlib.suppress(ValueError):
-        if float(label).is_integer():
-            return float(label)
-    return label.lower()

@@ -1,11 +1,12 @@
 """The text files that come with data: lists of class names, and tables."""
 
+import contextlib
 import csv
 import io
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bs4.dammit import UnicodeDammit
@@ -108,3 +109,18 @@ def read_class_names(file: Path, low: int, high: int, reading: Reading) -> dict[
         f"{file} has {len(names)} names, but the labels run from {low} to {high}. It needs one "
         "line for each label, from 0 or from 1 up to the highest, and no header."
     )
+
+
+def check_spellings(names: Iterable[str], origin: object) -> None:
+    spellings: dict[str | float, str] = {}
+    for name in sorted(names):
+        if (other := spellings.setdefault(_meaning(name), name)) != name:
+            raise UserError(f"{origin} has both {other!r} and {name!r}. Spell a class one way.")
+
+
+def _meaning(label: str) -> str | float:
+    """The same for Oak and oak, and for 1, 01 and 1E+00."""
+    with contextlib.suppress(ValueError):
+        if float(label).is_integer():
+            return float(label)
+    return label.lower()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from hyperjax.data.sources.examples import listed, report_left_out
-from hyperjax.data.sources.tables import header_and_rows, spaced
+from hyperjax.data.sources.tables import check_spellings, header_and_rows, spaced
 from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.errors import UserError
 
@@ -24,6 +24,8 @@ def find(folder: Path) -> Path | None:
 def read_taxonomy(file: Path, names: Sequence[str]) -> Taxonomy:
     """The tree over those of `names` that are classes. The others must be its inner nodes."""
     levels, rows = _read(file)
+    for level in range(1, len(levels)):
+        check_spellings({lineage[level] for _, lineage in rows}, file)
     _check_tree(file, levels, rows)
     lineage_of = {lineage[0]: lineage for _, lineage in rows}
     lineages = [
@@ -49,19 +51,21 @@ def read_taxonomy(file: Path, names: Sequence[str]) -> Taxonomy:
 def _read(file: Path) -> tuple[Lineage, list[tuple[int, Lineage]]]:
     """The names of the levels, and each row's line and lineage."""
     has_two = file.name.lower() == FILES[1]
-    headings, rows = header_and_rows(file, "class", *["superclass"] * has_two)
+    headings, below = header_and_rows(file, "class", *["superclass"] * has_two)
+    rows = [(line, cells) for line, cells in below if cells != headings]
+    if not rows:
+        raise UserError(f"{file} has no rows below its header.")
+    filled = {column for _, cells in rows for column, cell in enumerate(cells) if cell}
     lower = [heading.lower() for heading in headings]
     first = lower.index("class")
     columns = [first, lower.index("superclass")] if has_two else range(first, len(headings))
-    columns = [column for column in columns if headings[column]]
+    columns = [column for column in columns if headings[column] and column in filled]
     others = [name for column, name in enumerate(headings) if name and column not in columns]
     if len(columns) < 2:
         raise UserError(f"{file} needs a column for each level after 'class', finest first.")
     report_left_out(file, others, f"columns; in {FILES[0]}, those after 'class' are the levels")
     levels, lineages = tuple(spaced(headings[column]) for column in columns), []
     for line, cells in rows:
-        if cells == headings:
-            continue
         lineage = tuple(spaced(cells[column]) for column in columns if column < len(cells))
         if any(cells[len(headings) :]) or len(lineage) < len(levels) or not all(lineage):
             raise UserError(
@@ -69,8 +73,6 @@ def _read(file: Path) -> tuple[Lineage, list[tuple[int, Lineage]]]:
                 f"{listed(cells)}. Where a class has no node on a level, repeat the name below."
             )
         lineages.append((line, lineage))
-    if not lineages:
-        raise UserError(f"{file} has no rows below its header.")
     return levels, lineages
 
 
