@@ -12,6 +12,7 @@ from hyperjax import data, parallel
 from hyperjax.data.images import cache
 from hyperjax.experiment import parts
 from hyperjax.experiment.inference import apply_to_pixels, bound_method
+from hyperjax.experiment.network import model_keys
 from hyperjax.experiment.record import Record
 from hyperjax.hashing import Checksums, digest, row_checksums
 from hyperjax.models import Network
@@ -43,7 +44,8 @@ class Frozen:
             return None
         own, _ = split_off(variables)
         code = parts.hashes({k: v for k, v in parts.own_code(config).items() if "backbone" in k})
-        arguments = config.model.backbone, config.model.backbone_args.to_dict(), config.model.stem
+        settings = [config.model[key] for key in model_keys(config)]
+        arguments = config.model.backbone, config.model.backbone_args.to_dict(), settings
         inputs = record.preprocessing
         return cls(
             network, own, digest(_CACHE_VERSION, arguments, code, inputs, checkpoints.checksum(own))
@@ -57,9 +59,10 @@ class Frozen:
         self, images: data.Images, description: str | None = None, mirrored: bool = False
     ) -> Float[np.ndarray, "n d"]:
         """From the cache, which knows each image by a checksum, and so serves any split."""
-        is_lazy = isinstance(images, data.LazyImages)
-        marks = images.pictures.checksums if is_lazy else row_checksums(images)  # type: ignore
-        family = "features-" + digest(self.key, mirrored, is_lazy)
+        if isinstance(images, data.LazyImages):  # known by their files, so that none is decoded
+            marks, family = images.pictures.checksums, digest(self.key, mirrored, images.view)
+        else:
+            marks, family = row_checksums(images), digest(self.key, mirrored)
         wanted, firsts = np.unique(marks, return_index=True)
         known = self._known.setdefault(family, {})
 
@@ -76,7 +79,7 @@ class Frozen:
             rows = missing[start : start + _IMAGES_PER_ENTRY]
             title = description and f"{description}, {start:,} of {len(missing):,} done"
             features = apply_to_pixels(extract, images[rows], title)
-            cache.store(f"{family}-{digest(marks[rows])}", (marks[rows], features))
+            cache.store(f"features-{family}-{digest(marks[rows])}", (marks[rows], features))
             known.update(zip(marks[rows].tolist(), features, strict=True))
         return np.stack([known[mark] for mark in marks.tolist()])
 
@@ -103,12 +106,9 @@ class Frozen:
 
 
 def _cached(family: str, wanted: Checksums) -> Iterator[tuple[int, np.ndarray]]:
-    for key in cache.keys(family):
-        if (
-            (head := cache.read(key, 1))
-            and np.isin(head[0], wanted).any()
-            and (entry := cache.read(key))
-        ):
+    for key in cache.keys(f"features-{family}"):
+        head = cache.read(key, 1)
+        if head and np.isin(head[0], wanted).any() and (entry := cache.read(key)):
             is_wanted = np.isin(entry[0], wanted)
             yield from zip(entry[0][is_wanted].tolist(), entry[1][is_wanted], strict=True)
 

@@ -124,7 +124,8 @@ def _warm_start(
     key = "model.init_from"
     if not config[key]:
         return None, None, {}
-    if workdir and (stored := _begun(workdir, config)) and saved_steps(workdir / "checkpoints"):
+    stored = workdir and saved_steps(workdir / "checkpoints") and _begun(workdir, config)
+    if workdir and stored and not files.absolute(config[key]).exists():
         return None, seen.read_before(workdir), {key: stored.fingerprints[key]}
     warm = WarmStart.read(config[key])
     return warm, warm.history, {key: warm.fingerprint}
@@ -189,9 +190,8 @@ def _check_data(task: Task, dataset: data.Dataset) -> None:
 def _check_growth(record: Record, shapes: Variables) -> None:
     if growth := record.config.train.growth:
         smallest = scaled_shape(record.preprocessing.shape, min(scale for _, scale in growth))
-        if jax.tree.leaves(variable_shapes(network_of(record), smallest)) != jax.tree.leaves(
-            shapes
-        ):
+        shrunk = variable_shapes(network_of(record), smallest)
+        if jax.tree.leaves(shrunk) != jax.tree.leaves(shapes):
             raise UserError(
                 "train.growth needs a backbone that takes any size, which "
                 f"{record.config.model.backbone} does not"

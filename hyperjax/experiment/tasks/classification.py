@@ -15,7 +15,12 @@ from hyperjax.training.step import Metrics
 
 class Classification(Task):
     has_head = True
-    keys = ("train.batch_size", "train.ball_rate_scale", "data.validation_fraction")
+    keys = (
+        "train.batch_size",
+        "train.ball_rate_scale",
+        "data.validation_fraction",
+        "data.taxonomy",
+    )
 
     @property
     def by_example(self) -> bool:
