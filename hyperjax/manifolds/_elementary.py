@@ -13,8 +13,8 @@ from jax import lax
 from jax.interpreters import ad
 from jaxtyping import Array
 
-from hyperjax.manifolds._primitives import primitive
 from hyperjax.manifolds._rows import Constant
+from hyperjax.primitives import primitive
 
 
 def exp(x: Array) -> Array:

@@ -12,7 +12,7 @@ from jax.interpreters import ad
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds._bits import half_bits, halves, power_of_two
-from hyperjax.manifolds._primitives import primitive
+from hyperjax.primitives import primitive
 
 Constant = Float[Array, ""] | float
 

@@ -9,7 +9,8 @@ from jax.typing import DTypeLike
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Maps, Training, max_pool, small_uniform
+from hyperjax.models.layers import Features, Maps, Training, small_uniform
+from hyperjax.models.pooling import max_pool
 
 
 class LeNet(nn.Module):
@@ -29,7 +30,7 @@ class LeNet(nn.Module):
             layer = Convolution(
                 channels, 5, padding=((0, 0),) * 2, use_bias=True, name=f"Conv_{index}", **options
             )
-            x = nn.relu(max_pool(layer(x, training)))
+            x = nn.relu(max_pool(layer(x)))
         x = x.reshape(x.shape[0], -1)
         for width in (100, 100):
             x = nn.relu(nn.Dense(width, **options)(x))
@@ -48,7 +49,7 @@ class Conv4(nn.Module):
     def __call__(self, x: Maps, training: Training | None = None) -> Features:
         _require_16_pixels(x, "Conv4")
         for index, channels in enumerate([self.width] * 3 + [self.feature_dim or self.width], 1):
-            x = Convolution(channels, 3, 1, self.dtype, name=f"conv{index}")(x, training)
+            x = Convolution(channels, 3, 1, self.dtype, name=f"conv{index}")(x)
             x = nn.relu(BatchNorm(pool=max_pool, name=f"bn{index}")(x, training))
         return nn.max_pool(x, x.shape[1:3])[:, 0, 0]
 

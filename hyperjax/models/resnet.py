@@ -9,7 +9,8 @@ from jax.typing import DTypeLike
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Maps, Training, overlapping_max_pool
+from hyperjax.models.layers import Features, Maps, Training
+from hyperjax.models.pooling import overlapping_max_pool
 
 BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3)}
 
@@ -31,7 +32,7 @@ class ResNet(nn.Module):
     @nn.compact
     def __call__(self, x: Maps, training: Training | None = None) -> Features:
         size, stride = {"imagenet": (7, 2), "small": (3, 1)}[self.stem]
-        x = Convolution(self.width, size, stride, self.dtype, name="conv1")(x, training)
+        x = Convolution(self.width, size, stride, self.dtype, name="conv1")(x)
         pool = overlapping_max_pool if self.stem == "imagenet" else None
         x = nn.relu(BatchNorm(pool=pool, name="bn1")(x, training))
         for stage, blocks in enumerate(BLOCKS_PER_STAGE[self.depth]):
@@ -58,9 +59,9 @@ class _Block(nn.Module):
         y = x
         for index, layer in enumerate(layers, 1):
             y = nn.relu(y) if index > 1 else y
-            y = Convolution(*layer, x.dtype, name=f"conv{index}")(y, training)
+            y = Convolution(*layer, x.dtype, name=f"conv{index}")(y)
             y = BatchNorm(name=f"bn{index}")(y, training)
         if self.stride > 1 or x.shape != y.shape:
-            x = Convolution(y.shape[-1], 1, self.stride, x.dtype, name="downsample_0")(x, training)
+            x = Convolution(y.shape[-1], 1, self.stride, x.dtype, name="downsample_0")(x)
             x = BatchNorm(name="downsample_1")(x, training)
         return nn.relu(x + y)

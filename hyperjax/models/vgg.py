@@ -8,7 +8,8 @@ from jax.typing import DTypeLike
 
 from hyperjax.errors import UserError
 from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Maps, Training, max_pool
+from hyperjax.models.layers import Features, Maps, Training
+from hyperjax.models.pooling import max_pool
 
 _STAGES = (64,) * 2, (128,) * 2, (256,) * 3, (512,) * 3, (512,) * 3
 
@@ -28,7 +29,7 @@ class VGG16(nn.Module):
                 layer = Convolution(
                     channels, 3, 1, self.dtype, use_bias=True, name=f"features_{index}"
                 )
-                x, index = nn.relu(layer(x, training)), index + 2
+                x, index = nn.relu(layer(x)), index + 2
             x, index = max_pool(x), index + 1
         # timm's convolutions, as dense layers on each 7 × 7 window, which is faster on a CPU.
         corners = itertools.product(*(range(side - 6) for side in x.shape[1:3]))

@@ -36,7 +36,7 @@ class WideResNet(nn.Module):
     @nn.compact
     def __call__(self, x: Maps, training: Training | None = None) -> Features:
         blocks = (self.depth - 4) // 6
-        x = Convolution(16, 3, 1, self.dtype, name="stem")(x, training)
+        x = Convolution(16, 3, 1, self.dtype, name="stem")(x)
         for index in range(3 * blocks):
             stage, block = divmod(index, blocks)
             stride = 2 if stage > 0 and block == 0 else 1
@@ -54,7 +54,7 @@ class _Block(nn.Module):
     def __call__(self, x: Maps, training: Training | None) -> Maps:
         y = nn.relu(BatchNorm(name="bn1")(x, training))
         if x.shape[-1] != self.channels:
-            x = Convolution(self.channels, 1, self.stride, x.dtype, name="shortcut")(y, training)
-        y = Convolution(self.channels, 3, self.stride, x.dtype, name="conv1")(y, training)
+            x = Convolution(self.channels, 1, self.stride, x.dtype, name="shortcut")(y)
+        y = Convolution(self.channels, 3, self.stride, x.dtype, name="conv1")(y)
         y = relu_and_dropout(BatchNorm(name="bn2")(y, training), self.dropout, training, self.index)
-        return x + Convolution(self.channels, 3, 1, x.dtype, name="conv2")(y, training)
+        return x + Convolution(self.channels, 3, 1, x.dtype, name="conv2")(y)

@@ -18,7 +18,7 @@ from PIL import Image
 from hyperjax.data import Augmentation, Split, batch_feed
 from hyperjax.data.feeds import streaming
 from hyperjax.errors import UserError
-from hyperjax.manifolds._primitives import enable_x64
+from hyperjax.primitives import enable_x64
 
 EVERYTHING = Augmentation(flip=True, pad=1, resized_crop=True, jitter=0.4, cutout=2, cutmix=0.5)
 

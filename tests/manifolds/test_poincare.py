@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hyperjax.manifolds import poincare
-from hyperjax.manifolds._primitives import enable_x64
+from hyperjax.primitives import enable_x64
 
 ORIGIN, RIGHT = np.zeros(2), np.array([1.0, 0.0])
 

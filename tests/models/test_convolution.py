@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from hyperjax.models import convolution
-from hyperjax.models.convolution import convolve
+from hyperjax.models.convolution import convolve, winograd
 
 SAME, VALID = ((1, 1), (1, 1)), ((0, 0), (0, 0))
 
@@ -25,6 +25,8 @@ LAYERS = {
     "narrow, in blocks that do not divide the batch": ((23, 33, 40, 3), 3, 8, 1, SAME),
     "strided": ((12, 13, 16, 8), 3, 16, 2, SAME),
     "strided 7 × 7": ((2, 21, 18, 3), 7, 8, 2, ((3, 3), (3, 3))),
+    "wide and strided, in blocks": ((23, 13, 16, 96), 3, 20, 2, SAME),
+    "1 × 1": ((3, 7, 8, 16), 1, 20, 1, VALID),
     "strided 1 × 1": ((3, 7, 8, 16), 1, 32, 2, VALID),
 }
 
@@ -33,6 +35,7 @@ LAYERS = {
 def small_layers_take_the_fast_path():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(convolution, "_LEAST_PRODUCTS", 0)
+        patch.setattr(winograd, "_KERNEL_COST", 1)
         convolve.clear_cache()
         yield
     convolve.clear_cache()
@@ -61,15 +64,14 @@ def assert_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("name", LAYERS)
-def test_the_output_and_both_gradients_are_exact_to_rounding(name, training):
+def test_the_output_and_both_gradients_are_exact_to_rounding(name):
     shape, size, outputs, stride, padding = LAYERS[name]
     x, kernel = normal(0, *shape), normal(1, size, size, shape[-1], outputs)
     dy = normal(2, *exact(x, kernel, stride, padding)[0].shape)
 
     def results(x, kernel, dy):
-        y, pullback = jax.vjp(lambda *both: convolve(*both, stride, padding, training), x, kernel)
+        y, pullback = jax.vjp(lambda *both: convolve(*both, stride, padding), x, kernel)
         return y, *pullback(dy)
 
     found = jax.jit(results)(x, kernel, dy)
@@ -78,20 +80,35 @@ def test_the_output_and_both_gradients_are_exact_to_rounding(name, training):
 
 
 @pytest.mark.parametrize(("channels", "stride"), [(64, 1), (16, 2)])
-def test_evaluation_has_forward_mode_derivatives_and_maps(channels, stride):
+def test_forward_mode_derivatives_can_be_mapped(channels, stride):
     (x, *directions), kernel = normal(0, 3, 4, 16, 16, channels), normal(1, 3, 3, channels, 64)
 
     def derivative(direction):
-        return jax.jvp(lambda x: convolve(x, kernel, stride, SAME, False), (x,), (direction,))[1]
+        return jax.jvp(lambda x: convolve(x, kernel, stride, SAME), (x,), (direction,))[1]
 
     found = jax.jit(jax.vmap(derivative))(np.stack(directions))
     assert_close(found, [exact(direction, kernel, stride, SAME)[0] for direction in directions])
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(16, 1), (3, 2)])
+def test_second_derivatives_can_be_mapped(channels, stride):
+    (x, *directions), kernel = normal(0, 3, 2, 9, 8, channels), normal(1, 3, 3, channels, 16)
+
+    def curvature(direction):
+        slope = jax.grad(lambda x: jnp.sum(convolve(x, kernel, stride, SAME) ** 2) / 2)
+        return jax.grad(lambda x: jnp.vdot(slope(x), direction))(x)
+
+    def expected(direction):
+        return exact(x, kernel, stride, SAME, exact(direction, kernel, stride, SAME)[0])[1]
+
+    found = jax.jit(jax.vmap(curvature))(np.stack(directions))
+    assert_close(found, [expected(direction) for direction in directions])
+
+
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
 def test_accelerators_get_plain_convolutions(platform, convolutions):
     def loss(x, kernel):
-        return jnp.sum(convolve(x, kernel, 1, SAME, True) ** 2)
+        return jnp.sum(convolve(x, kernel, 1, SAME) ** 2)
 
     traced = jax.jit(jax.grad(loss, (0, 1))).trace(
         normal(0, 8, 16, 16, 64), normal(1, 3, 3, 64, 64)

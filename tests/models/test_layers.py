@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.layers import Training, max_pool, overlapping_max_pool, relu_and_dropout
+from hyperjax.models.layers import Training, relu_and_dropout
+from hyperjax.models.pooling import max_pool, overlapping_max_pool
 
 
 def keys(count):

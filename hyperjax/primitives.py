@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 Function = Callable[..., Array]
@@ -69,3 +69,20 @@ def _is_plain(context: Any) -> bool:
 def enable_x64() -> Any:
     # JAX 0.8 moved it.
     return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)  # type: ignore[attr-defined]
+
+
+def apart(x: Array) -> Array:
+    """`x`, computed by a loop of its own on a CPU, and likewise its gradient.
+
+    XLA would fuse that loop into each one that reads `x`, where it repeats the work and is often
+    not vectorised.
+    """
+    return _APART.bind(x)
+
+
+def _apart(x: Array) -> Array:
+    return x
+
+
+_APART = primitive(_apart, cpu=jax.lax.optimization_barrier)
+ad.deflinear2(_APART, lambda gradient, _: [apart(gradient)])

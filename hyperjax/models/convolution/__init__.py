@@ -1,0 +1,84 @@
+"""The convolution of every backbone: XLA's own on an accelerator, and a faster one on a CPU.
+
+On a CPU, XLA's convolution is near the machine's limit, but its kernel gradient is several times
+slower, and so is the input gradient of a strided one. This module chooses, for each layer and each
+pass, between XLA's, Winograd's and a product with the image's patches.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.export
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from hyperjax.models.convolution import patches, winograd
+from hyperjax.models.convolution.cutting import Kernel, Padding
+from hyperjax.models.layers import Maps
+
+_LEAST_PRODUCTS = 2**24  # a smaller layer takes longer to compile than it would save
+_VECTOR = 16  # XLA's convolution is up to twice as fast when its outputs fill whole vectors
+
+
+class Convolution(nn.Module):
+    """`nn.Conv` with a square kernel, by default with no bias and PyTorch's symmetric padding."""
+
+    channels: int
+    size: int
+    stride: int = 1
+    dtype: DTypeLike = jnp.float32
+    padding: Padding | None = None
+    use_bias: bool = False
+    kernel_init: Callable[..., Array] = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        shape = self.size, self.size, x.shape[-1], self.channels
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        padding = self.padding or ((self.size // 2,) * 2,) * 2
+        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+        y = convolve(x, kernel, self.stride, padding)
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
+            y += bias.astype(self.dtype)
+        return y
+
+
+# Under `jit`, all layers of one shape are traced and differentiated once.
+@functools.partial(jax.jit, static_argnums=(2, 3))
+def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    direct = functools.partial(_direct, padding=padding, stride=stride)
+    if jax.export.is_symbolic_dim(x.shape[0]):  # blocks need a batch of known size
+        return direct(x, kernel)
+    products = math.prod(jax.eval_shape(direct, x, kernel).shape[:3]) * kernel.size
+    # Winograd's transforms would lose what little precision a half type has.
+    if x.dtype != jnp.float32 or products < _LEAST_PRODUCTS:
+        return direct(x, kernel)
+
+    on_cpu = functools.partial(_on_cpu, stride=stride, padding=padding)
+    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=direct)
+
+
+def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    if stride == 1 and winograd.suits(x, kernel, padding):
+        return winograd.convolve(x, kernel, padding)
+    # XLA has the faster forward pass, and the patches have the faster gradients.
+    derived = functools.partial(patches.convolve, stride=stride, padding=padding)
+    direct = jax.custom_jvp(lambda x, kernel: _in_vectors(x, kernel, padding, stride))
+    direct.defjvp(lambda inputs, tangents: (direct(*inputs), jax.jvp(derived, inputs, tangents)[1]))
+    return direct(x, kernel)
+
+
+def _in_vectors(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:
+    outputs = kernel.shape[3]
+    widened = jnp.pad(kernel, [(0, 0)] * 3 + [(0, -outputs % _VECTOR)])
+    return _direct(x, widened, padding, stride)[..., :outputs]
+
+
+def _direct(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:
+    layouts = "NHWC", "HWIO", "NHWC"
+    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layouts)

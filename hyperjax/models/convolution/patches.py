@@ -1,0 +1,48 @@
+"""A convolution as one matrix product: of the kernel, and the patch under each output pixel."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from hyperjax.models.convolution import cutting
+from hyperjax.models.convolution.cutting import Kernel, Padding
+from hyperjax.models.layers import Maps
+
+_NUMBERS_PER_BLOCK = 2**19  # of patches
+_LEAST_PIXELS, _MOST_PIXELS = 512, 8192  # in a block
+_FEW_CHANNELS = 12  # too few to copy as vectors, so the channels become planes
+
+
+def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    size, _, inputs, outputs = kernel.shape
+    sides, reach = cutting.output_sides(x, size, padding, stride), (size - 1) // stride
+    matrix = kernel.reshape(-1, outputs)
+
+    def multiply(x: Maps) -> Maps:
+        x = cutting.pad_to(x, padding, [(side + reach) * stride for side in sides])
+        if inputs < _FEW_CHANNELS:
+            planes = _patches(jnp.moveaxis(x, 3, 0), size, stride, rows=2, channels=0)
+            y = planes.reshape(len(matrix), -1).T @ matrix
+        else:
+            y = _patches(x, size, stride, rows=1, channels=3).reshape(-1, len(matrix)) @ matrix
+        return y.reshape(len(x), *sides, outputs)
+
+    if size == 1:  # There is nothing to keep in the cache.
+        return multiply(x)
+    pixels = min(max(_NUMBERS_PER_BLOCK / len(matrix), _LEAST_PIXELS), _MOST_PIXELS)
+    return cutting.map_blocks(multiply, x, pixels / math.prod(sides))
+
+
+def _patches(x: Array, size: int, stride: int, rows: int, channels: int) -> Array:
+    """What each tap sees, side by side on the axis of the channels."""
+    for axis in rows + 1, rows:
+        count = x.shape[axis] // stride - (size - 1) // stride
+        # Strided slices would have a far slower gradient.
+        cells = x.reshape(*x.shape[:axis], -1, stride, *x.shape[axis + 1 :])
+        phases = jnp.unstack(cells, axis=axis + 1)
+        starts = (divmod(tap, stride) for tap in range(size))
+        taps = [jax.lax.slice_in_dim(phases[p], i, i + count, axis=axis) for i, p in starts]
+        x = jnp.concatenate(taps, channels)
+    return x
