@@ -37,6 +37,21 @@ def linear(num_classes: int) -> nn.Dense:
     return nn.Dense(num_classes, kernel_init=small_uniform, precision="highest")
 
 
+@jax.custom_jvp
+def silu(x: Array) -> Array:
+    """`nn.silu`, for a fifth less memory in training."""
+    return nn.silu(x)
+
+
+@silu.defjvp
+def _silu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # Another formula than the forward pass has, or XLA would keep that sigmoid for this one.
+    x = primals[0].astype(jnp.float32)
+    sigmoid = (1 + jnp.tanh(x / 2)) / 2
+    slope = sigmoid * (1 + x * (1 - sigmoid))
+    return silu(*primals), tangents[0] * slope.astype(tangents[0].dtype)
+
+
 def relu_and_dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
     """Both under one mask, with each example's dropout drawn from its own key."""
     if training is None or rate == 0:

@@ -15,7 +15,7 @@ from jaxtyping import Float, PRNGKeyArray
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
 from hyperjax.models.convolution import Convolution, Kernel, Padding, convolve
-from hyperjax.models.layers import Features, Maps, Training, small_uniform
+from hyperjax.models.layers import Features, Maps, Training, silu, small_uniform
 from hyperjax.models.pooling import max_pool
 
 # For each group, the kernel size of its three layers, and their channels over the network's width.
@@ -51,7 +51,7 @@ class SpeedNet(nn.Module):
             "whitening", "kernel", lambda: small_uniform(self.make_rng("params"), shape)
         )
         x, kernel = x.astype(self.dtype), stem.value.astype(self.dtype)
-        x = nn.silu(convolve(x, kernel, 1, ((0, 0), (0, 0))))
+        x = silu(convolve(x, kernel, 1, ((0, 0), (0, 0))))
         for index, layers in enumerate(_GROUPS, 1):
             widened = tuple((size, factor * self.width) for size, factor in layers)
             x = _Group(widened, name=f"group{index}")(x, training)
@@ -73,7 +73,7 @@ class _Group(nn.Module):
             return layer(x)
 
         def activate(index: int, x: Maps) -> Maps:
-            return nn.silu(BatchNorm(momentum=0.8, name=f"bn{index + 1}")(x, training))
+            return silu(BatchNorm(momentum=0.8, name=f"bn{index + 1}")(x, training))
 
         x = activate(0, max_pool(convolution(0, x, _before_pooling(x, self.layers[0][0]))))
         return x + activate(2, convolution(2, activate(1, convolution(1, x))))

@@ -31,11 +31,11 @@ _POINTS = (0, 1, -1, 2, -1 / 2)
 
 
 class _Transform(NamedTuple):
-    """Along one axis, a matrix that multiplies each of `count` windows, `stride` pixels apart."""
+    """Along one axis, a matrix that multiplies each of the `windows`, `stride` pixels apart."""
 
     matrix: tuple[tuple[float, ...], ...]
     stride: int
-    count: int
+    windows: int
 
     @property
     def cells(self) -> int:
@@ -44,7 +44,7 @@ class _Transform(NamedTuple):
 
     @property
     def side(self) -> int:
-        return (self.count + self.cells - 1) * self.stride
+        return (self.windows + self.cells - 1) * self.stride
 
 
 def suits(x: Maps, kernel: Kernel, padding: Padding) -> bool:
@@ -67,7 +67,7 @@ def convolve(x: Maps, kernel: Kernel, padding: Padding) -> Maps:
         products = _SPREAD.bind(x, along=of_windows) @ spectrum.reshape(-1, *kernel.shape[2:])
         return _GATHER.bind(products, along=of_tiles)[:, : sides[0], : sides[1]]
 
-    tiles = math.prod(axis.count for axis in of_tiles)
+    tiles = math.prod(axis.windows for axis in of_tiles)
     return cutting.map_blocks(multiply, x, _TILES_PER_BLOCK / tiles)
 
 
@@ -108,7 +108,7 @@ def _gather(tiles: Tiles, *, along: tuple[_Transform, _Transform]) -> Maps:
     """The transpose of `_spread`: windows that overlap are added."""
     *lead, _, _, channels = tiles.shape
     leading, (rows, columns) = len(lead), along
-    entries, counts = (len(rows.matrix), len(columns.matrix)), (rows.count, columns.count)
+    entries, counts = (len(rows.matrix), len(columns.matrix)), (rows.windows, columns.windows)
     x = tiles.reshape(*lead, *entries, -1, *counts, channels)
     for second, axis in enumerate(along):
         parts, sums = jnp.unstack(apart(x) if second else x, axis=leading), []
