@@ -12,6 +12,6 @@ def get_config() -> ConfigDict:
     # More augmentation, as in airbench's longer recipe for CIFAR-10.
     config.augment.pad = 4
     config.augment.cutout = 12
-    config.model.width = 96
-    config.train.epochs = 60
+    config.model.width = 80
+    config.train.epochs = 36
     return config

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import ad
@@ -94,33 +95,35 @@ def _transforms(side: int, size: int) -> tuple[_Transform, np.ndarray, _Transfor
 
 def _spread(x: Maps, *, along: tuple[_Transform, _Transform]) -> Tiles:
     """Every window, transformed along the columns and then along the rows."""
-    leading = x.ndim - 4
-    # Each pass puts an axis in front, so the rows lie where the columns did.
-    for matrix, stride, count in reversed(along):
-        x, before = apart(x), (slice(None),) * (leading + 2)
-        last = (count - 1) * stride + 1
-        pixels = [x[*before, i : i + last : stride] for i in range(len(matrix[0]))]
-        x = _mix(np.array(matrix), pixels, leading)
-    return x.reshape(*x.shape[:leading], -1, math.prod(x.shape[-4:-1]), x.shape[-1])
+    front = x.ndim - 4  # axes that `vmap` has added
+    # Each pass puts an axis in front, so the rows then lie where the columns did.
+    for matrix, stride, windows in reversed(along):
+        x, span = apart(x), (windows - 1) * stride + 1
+        starts = range(len(matrix[0]))
+        pixels = [jax.lax.slice_in_dim(x, i, i + span, stride, front + 2) for i in starts]
+        x = _mix(np.array(matrix), pixels, front)
+    return x.reshape(*x.shape[:front], -1, math.prod(x.shape[-4:-1]), x.shape[-1])
 
 
 def _gather(tiles: Tiles, *, along: tuple[_Transform, _Transform]) -> Maps:
-    """The transpose of `_spread`: windows that overlap are added."""
-    *lead, _, _, channels = tiles.shape
-    leading, (rows, columns) = len(lead), along
-    entries, counts = (len(rows.matrix), len(columns.matrix)), (rows.windows, columns.windows)
-    x = tiles.reshape(*lead, *entries, -1, *counts, channels)
-    for second, axis in enumerate(along):
-        parts, sums = jnp.unstack(apart(x) if second else x, axis=leading), []
-        matrix = np.array(axis.matrix)
-        matrix = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % axis.stride)))
-        for cell, block in enumerate(np.split(matrix, axis.cells, axis=1)):
-            edges = [(0, 0)] * x.ndim
-            edges[leading + 2] = cell, axis.cells - 1 - cell
-            sums.append(jnp.pad(_mix(block.T, parts, leading + 3), edges))
-        x = functools.reduce(jnp.add, sums)
-        x = x.reshape(*x.shape[: leading + 2], -1, *x.shape[leading + 4 :])
-    return x
+    """The transpose of `_spread`."""
+    (*front, _, _, channels), (rows, columns) = tiles.shape, along
+    entries, windows = (len(rows.matrix), len(columns.matrix)), (rows.windows, columns.windows)
+    x = tiles.reshape(*front, *entries, -1, *windows, channels)
+    return _overlap_add(apart(_overlap_add(x, rows, len(front))), columns, len(front))
+
+
+def _overlap_add(x: Array, transform: _Transform, front: int) -> Array:
+    """Along one axis, the entries become windows of pixels, which are added where they overlap."""
+    matrix, cells, axis = np.array(transform.matrix), transform.cells, front + 2
+    matrix = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % transform.stride)))
+    windows = _mix(matrix.T, jnp.unstack(x, axis=front), axis + 1)
+    parts = jnp.split(apart(windows) if cells > 2 else windows, cells, axis + 1)
+    shifted = (
+        jnp.pad(part, [(i, cells - 1 - i) if each == axis else (0, 0) for each in range(x.ndim)])
+        for i, part in enumerate(parts)
+    )
+    return jax.lax.collapse(functools.reduce(jnp.add, shifted), axis, axis + 2)
 
 
 def _mix(matrix: np.ndarray, parts: Iterable[Array], axis: int) -> Array:
