@@ -105,6 +105,34 @@ def test_second_derivatives_can_be_mapped(channels, stride):
     assert_close(found, [expected(direction) for direction in directions])
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(16, 1), (3, 2)])
+def test_a_mapped_convolution_has_gradients_and_so_has_its_derivative(channels, stride):
+    images, kernel = normal(0, 3, 2, 9, 8, channels), normal(1, 3, 3, channels, 16)
+    every = images.reshape(-1, *images.shape[2:])
+    _, _, expected = exact(every, kernel, stride, SAME, exact(every, kernel, stride, SAME)[0])
+
+    def output(x, kernel):
+        return convolve(x, kernel, stride, SAME)
+
+    def derivative(x, kernel):
+        return jax.jvp(lambda x: output(x, kernel), (x,), (x,))[1]
+
+    for function in output, derivative:
+        mapped = jax.vmap(function, (0, None))
+        slope = jax.grad(lambda kernel, f=mapped: jnp.sum(f(images, kernel) ** 2) / 2)
+        assert_close(jax.jit(slope)(kernel), expected)
+
+
+def test_several_kernels_can_be_mapped_over_one_batch():
+    x, kernels = normal(0, 2, 9, 8, 16), normal(1, 2, 3, 3, 16, 16)
+
+    def loss(kernels):
+        return jnp.sum(jax.vmap(lambda kernel: convolve(x, kernel, 1, SAME))(kernels) ** 2) / 2
+
+    expected = [exact(x, each, 1, SAME, exact(x, each, 1, SAME)[0])[2] for each in kernels]
+    assert_close(jax.jit(jax.grad(loss))(kernels), expected)
+
+
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
 def test_accelerators_get_plain_convolutions(platform, convolutions):
     def loss(x, kernel):

@@ -6,12 +6,19 @@ import numpy as np
 import pytest
 
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.layers import Training, relu_and_dropout
+from hyperjax.models.layers import Training, relu_and_dropout, silu
 from hyperjax.models.pooling import max_pool, overlapping_max_pool
 
 
 def keys(count):
     return jax.random.split(jax.random.key(0), count)
+
+
+def test_the_slope_of_silu_is_exact_to_rounding():
+    x = np.concatenate([np.linspace(-30, 30, 601), [-500, 500]])
+    sigmoid = 1 / (1 + np.exp(-x))
+    found = jax.jit(jax.vmap(jax.grad(silu)))(np.float32(x))
+    np.testing.assert_allclose(found, sigmoid * (1 + x * (1 - sigmoid)), rtol=0, atol=3e-6)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from hyperjax.models.convolution import patches, winograd
-from hyperjax.models.convolution.cutting import Kernel, Padding
+from hyperjax.models.convolution.shapes import Kernel, Padding
 from hyperjax.models.layers import Maps
 
 _LEAST_PRODUCTS = 2**24  # a smaller layer takes longer to compile than it would save

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from hyperjax.models.convolution import cutting
-from hyperjax.models.convolution.cutting import Kernel, Padding
+from hyperjax.models.convolution.blocks import map_blocks
+from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides, pad_to
 from hyperjax.models.layers import Maps
 
 _NUMBERS_PER_BLOCK = 2**19  # of patches
@@ -17,11 +17,11 @@ _FEW_CHANNELS = 12  # too few to copy as vectors, so the channels become planes
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     size, _, inputs, outputs = kernel.shape
-    sides, reach = cutting.output_sides(x, size, padding, stride), (size - 1) // stride
+    sides, reach = output_sides(x, size, padding, stride), (size - 1) // stride
     matrix = kernel.reshape(-1, outputs)
 
-    def multiply(x: Maps) -> Maps:
-        x = cutting.pad_to(x, padding, [(side + reach) * stride for side in sides])
+    def multiply(x: Maps, matrix: Array) -> Maps:
+        x = pad_to(x, padding, [(side + reach) * stride for side in sides])
         if inputs < _FEW_CHANNELS:
             planes = _patches(jnp.moveaxis(x, 3, 0), size, stride, rows=2, channels=0)
             y = planes.reshape(len(matrix), -1).T @ matrix
@@ -30,9 +30,9 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
         return y.reshape(len(x), *sides, outputs)
 
     if size == 1:  # There is nothing to keep in the cache.
-        return multiply(x)
+        return multiply(x, matrix)
     pixels = min(max(_NUMBERS_PER_BLOCK / len(matrix), _LEAST_PIXELS), _MOST_PIXELS)
-    return cutting.map_blocks(multiply, x, pixels / math.prod(sides))
+    return map_blocks(multiply, x, matrix, pixels / math.prod(sides))
 
 
 def _patches(x: Array, size: int, stride: int, rows: int, channels: int) -> Array:
