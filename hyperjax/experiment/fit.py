@@ -37,7 +37,11 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
     if first == total:
         return run, resumed_from
 
-    feed, stages = stepping.stages(plan, frozen)
+    def may_stop() -> None:
+        if signal := max(parallel.from_every_host(received_signal())):
+            raise Stopped(first, signal)
+
+    feed, stages = stepping.stages(plan, frozen and dataclasses.replace(frozen, may_stop=may_stop))
     saves = _every(train.checkpoint_every, total)
     validations = _every(train.validate_every, total) if validation else set()
     with contextlib.ExitStack() as stack:

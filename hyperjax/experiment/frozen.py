@@ -1,7 +1,8 @@
 """A backbone that does not train, and so needs to see each image only once."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -34,7 +35,8 @@ def split_off(variables: Variables) -> tuple[Variables, Variables]:
 class Frozen:
     network: Network
     variables: Variables  # the backbone's alone
-    key: str  # names all that decides an image's features
+    settings: tuple  # all but the variables that decides an image's features
+    may_stop: Callable[[], None] = lambda: None  # called before each entry of the cache is made
     _known: dict[str, dict[int, np.ndarray]] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
@@ -46,10 +48,11 @@ class Frozen:
         code = parts.hashes({k: v for k, v in parts.own_code(config).items() if "backbone" in k})
         settings = [config.model[key] for key in model_keys(config)]
         arguments = config.model.backbone, config.model.backbone_args.to_dict(), settings
-        inputs = record.preprocessing
-        return cls(
-            network, own, digest(_CACHE_VERSION, arguments, code, inputs, checkpoints.checksum(own))
-        )
+        return cls(network, own, (_CACHE_VERSION, arguments, code, record.preprocessing))
+
+    @functools.cached_property
+    def key(self) -> str:
+        return digest(*self.settings, checkpoints.checksum(self.variables))
 
     def joined(self, rest: Variables) -> Variables:
         """All of the network's variables."""
@@ -76,6 +79,7 @@ class Frozen:
         missing = np.unique(np.concatenate(parallel.from_every_host(absent))).astype(int)
         extract = Partial(_extract, bound_method(self.network, "extract", self.variables), mirrored)
         for start in range(0, len(missing), _IMAGES_PER_ENTRY):
+            self.may_stop()
             rows = missing[start : start + _IMAGES_PER_ENTRY]
             title = description and f"{description}, {start:,} of {len(missing):,} done"
             features = apply_to_pixels(extract, images[rows], title)

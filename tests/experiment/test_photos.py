@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -35,6 +36,7 @@ from hyperjax.experiment.prepare import prepare
 from hyperjax.models import pretrained
 from hyperjax.models.vit import ViT
 from hyperjax.training import checkpoints
+from hyperjax.training.signals import Stopped
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -120,6 +122,26 @@ def test_each_image_is_extracted_once_for_all_runs(settings, extracted, tmp_path
     train_and_evaluate(config_of(settings), tmp_path / "a")
     assert sum(extracted) == 120 + 72  # and the mirror images of those it trains on
     train_and_evaluate(config_of(settings, seed="1", **{"augment.flip": "False"}), tmp_path / "b")
+    assert sum(extracted) == 120 + 72
+
+
+def test_a_signal_stops_the_extraction_and_loses_none_of_it(
+    settings, extracted, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(frozen, "_IMAGES_PER_ENTRY", 24)
+    config, store = config_of(settings, **{"model.feature_norm": "None"}), frozen.cache.store
+
+    def signalled(key, arrays):
+        if key.startswith("features"):
+            signal.raise_signal(signal.SIGTERM)
+        store(key, arrays)
+
+    with monkeypatch.context() as patch, pytest.raises(Stopped):
+        patch.setattr(frozen.cache, "store", signalled)
+        train_and_evaluate(config, tmp_path / "run")
+    assert extracted == [24]
+    train_and_evaluate(config, tmp_path / "run")
     assert sum(extracted) == 120 + 72
 
 
