@@ -127,7 +127,7 @@ def measure(name: str, case: Case, folder: str) -> list[str]:
         work = make()
         work.run()
         first = time.perf_counter() - started
-        seconds = timing.best_seconds({"ours": work, "theirs": rival}, 3 if steps > 1 else 1)
+        seconds = timing.best_seconds({"ours": work, "theirs": rival}, 3 if steps > 1 else 1, 3)
         mine, other = (timing.figure(1e3 * each / steps) for each in seconds.values())
         speedup = seconds["theirs"] / seconds["ours"]
         row += [f"{mine} / {other} ms, **{speedup:.2f}×**", f"{first - seconds['ours']:.0f} s"]

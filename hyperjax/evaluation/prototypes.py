@@ -4,9 +4,8 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from hyperjax.evaluation.geometry import Points
 from hyperjax.manifolds import poincare
-
-Points = Float[np.ndarray, "n d"]
 
 # Candidates for the temperature, as multiples of the usual gap between the two nearest prototypes.
 _TEMPERATURES = np.geomspace(0.1, 10, 41)
@@ -18,9 +17,7 @@ def centroids(points: Points, labels: Int[np.ndarray, " n"], c: float) -> Float[
     most = max(map(len, members))
     padded = np.stack([np.pad(each, [(0, most - len(each)), (0, 0)]) for each in members])
     weights = np.float32(np.arange(most) < np.array(list(map(len, members)))[:, None])
-    return np.asarray(
-        jax.jit(lambda x, w: poincare.einstein_midpoint(x, c, weights=w))(padded, weights)
-    )
+    return np.asarray(jax.jit(poincare.einstein_midpoint)(padded, c, weights=weights))
 
 
 def distances(x: Points, y: Points, c: float) -> Float[np.ndarray, "n m"]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 from absl import logging
@@ -10,9 +9,8 @@ from ml_collections import ConfigDict
 
 from hyperjax import ranges
 from hyperjax.errors import UserError
-from hyperjax.experiment import network, parts
-from hyperjax.experiment.tasks import TASKS
-from hyperjax.experiment.tasks.task import Task, task_of
+from hyperjax.experiment import network
+from hyperjax.experiment.tasks.task import Task, shipped_tasks, task_of
 from hyperjax.experiment.values import check_values
 
 MOST_VALUES_PER_DEVICE = 2**28  # in one step's images
@@ -47,8 +45,7 @@ def check_size(task: Task, training_images: int, shape: tuple[int, ...]) -> None
 def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
     """Say which of the keys that the user has set mean nothing to this task or backbone."""
     check_values(config)
-    shipped: list[Any] = [parts.find(name, TASKS, "task").factory for name in TASKS]
-    task = task_of(config)
+    shipped, task = shipped_tasks(), task_of(config)
     # A task of the user's own may read any key.
     of_others = {key for each in shipped for key in each.keys} if type(task) in shipped else set()
     used = {

@@ -10,7 +10,7 @@ from hyperjax.experiment import parts
 from hyperjax.experiment.evaluators import EVALUATORS
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Evaluator
-from hyperjax.experiment.tasks import TASKS
+from hyperjax.experiment.tasks.task import shipped_tasks
 
 
 class Settings:
@@ -63,8 +63,10 @@ class Settings:
 
 
 def shipped_evaluators() -> list[type[Evaluator]]:
-    tasks: list[Any] = [parts.find(name, TASKS, "task").factory for name in TASKS]
-    return [*map(_find, EVALUATORS), *(kind for task in tasks for kind in task.evaluators)]
+    return [
+        *map(_find, EVALUATORS),
+        *(kind for task in shipped_tasks() for kind in task.evaluators),
+    ]
 
 
 def options_of(kinds: Iterable[type[Evaluator]]) -> dict[str, dataclasses.Field]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import jax.numpy as jnp
 import optax
@@ -133,6 +133,10 @@ class Task:
     def total_steps(self, training_images: int) -> int:
         train = self.config.train
         return train.steps or math.ceil(train.epochs * training_images / self.images_per_step)
+
+
+def shipped_tasks() -> list[type[Task]]:
+    return [cast(type[Task], parts.find(name, TASKS, "task").factory) for name in TASKS]
 
 
 def task_of(config: ConfigDict) -> Task:
