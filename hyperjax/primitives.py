@@ -22,7 +22,7 @@ def primitive(
 ) -> Primitive:
     """`portable`, with versions of it for some platforms. That for the CPU may use float64.
 
-    The leading axes of the functions' arrays broadcast. The caller defines the derivatives.
+    The caller defines the derivatives, and `vmap` too unless the arrays' leading axes broadcast.
     """
     new = Primitive(f"hyperjax{portable.__name__}")
     new.def_impl(portable)

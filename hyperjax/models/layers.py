@@ -39,14 +39,14 @@ def linear(num_classes: int) -> nn.Dense:
 
 @jax.custom_jvp
 def silu(x: Array) -> Array:
-    """`nn.silu`, for a fifth less memory in training."""
+    """`nn.silu`, with less memory in training."""
     return nn.silu(x)
 
 
 @silu.defjvp
 def _silu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     # Another formula than the forward pass has, or XLA would keep that sigmoid for this one.
-    x = primals[0].astype(jnp.float32)
+    x = primals[0].astype(jnp.promote_types(primals[0].dtype, jnp.float32))
     sigmoid = (1 + jnp.tanh(x / 2)) / 2
     slope = sigmoid * (1 + x * (1 - sigmoid))
     return silu(*primals), tangents[0] * slope.astype(tangents[0].dtype)

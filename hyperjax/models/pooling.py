@@ -49,7 +49,9 @@ def _overlapping_jvp(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps,
 def _squares(x: Maps) -> Float[Array, "batch rows 2 columns 2 channels"]:
     batch, height, width, channels = x.shape
     x = x[:, : height // 2 * 2, : width // 2 * 2]
-    return x.reshape(batch, height // 2, 2, width // 2, 2, channels)
+    # One axis at a time, or JAX cannot follow a batch that is explicitly sharded.
+    x = x.reshape(batch, height // 2, 2, *x.shape[2:])
+    return x.reshape(*x.shape[:3], width // 2, 2, channels)
 
 
 def _corners(x: Maps) -> list[Maps]:

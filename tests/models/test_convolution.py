@@ -10,6 +10,7 @@ import pytest
 
 from hyperjax.models import convolution
 from hyperjax.models.convolution import convolve, winograd
+from hyperjax.models.pooling import max_pool, overlapping_max_pool
 
 SAME, VALID = ((1, 1), (1, 1)), ((0, 0), (0, 0))
 
@@ -19,6 +20,7 @@ LAYERS = {
     "widening, with a row cropped": ((6, 15, 15, 16), 3, 40, 1, ((1, 0), (1, 0))),
     "very wide": ((20, 7, 6, 64), 3, 64, 1, SAME),
     "very wide, widening": ((20, 7, 6, 64), 2, 128, 1, VALID),
+    "too large for the cache": ((1, 130, 253, 12), 3, 12, 1, SAME),
     "2 × 2": ((20, 7, 4, 24), 2, 16, 1, ((0, 0), (0, 1))),
     "5 × 5": ((5, 12, 12, 20), 5, 24, 1, VALID),
     "one pixel": ((64, 1, 1, 16), 3, 16, 1, SAME),
@@ -131,6 +133,20 @@ def test_several_kernels_can_be_mapped_over_one_batch():
 
     expected = [exact(x, each, 1, SAME, exact(x, each, 1, SAME)[0])[2] for each in kernels]
     assert_close(jax.jit(jax.grad(loss))(kernels), expected)
+
+
+def test_an_explicitly_sharded_batch_is_convolved_and_pooled():
+    x, kernel = normal(0, 4, 9, 8, 16), normal(1, 3, 3, 16, 16)
+    mesh = jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))
+
+    @jax.jit
+    @jax.grad
+    def slope(x):
+        return max_pool(overlapping_max_pool(convolve(x, kernel, 1, SAME))).sum()
+
+    with jax.set_mesh(mesh):
+        found = slope(jax.device_put(x, jax.P("batch")))
+    assert_close(found, np.asarray(slope(x)))
 
 
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])

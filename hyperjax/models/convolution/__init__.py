@@ -21,6 +21,7 @@ from hyperjax.models.convolution.shapes import Kernel, Padding
 from hyperjax.models.layers import Maps
 
 _LEAST_PRODUCTS = 2**24  # a smaller layer takes longer to compile than it would save
+_LARGEST_IMAGE = 2**15  # in pixels; a block is one image at least, and must stay in the cache
 _VECTOR = 16  # XLA's convolution is up to twice as fast when its outputs fill whole vectors
 
 
@@ -52,7 +53,8 @@ class Convolution(nn.Module):
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     direct = functools.partial(_direct, padding=padding, stride=stride)
-    if jax.export.is_symbolic_dim(x.shape[0]):  # blocks need a batch of known size
+    # Blocks need a batch of known size, on one device.
+    if jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
         return direct(x, kernel)
     products = math.prod(jax.eval_shape(direct, x, kernel).shape[:3]) * kernel.size
     # Winograd's transforms would lose what little precision a half type has.
@@ -65,12 +67,15 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
 
 def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     if stride == 1 and winograd.suits(x, kernel, padding):
-        return winograd.convolve(x, kernel, padding)
-    # XLA has the faster forward pass, and the patches have the faster gradients.
-    derived = functools.partial(patches.convolve, stride=stride, padding=padding)
-    direct = jax.custom_jvp(lambda x, kernel: _in_vectors(x, kernel, padding, stride))
-    direct.defjvp(lambda inputs, tangents: (direct(*inputs), jax.jvp(derived, inputs, tangents)[1]))
-    return direct(x, kernel)
+        ours = functools.partial(winograd.convolve, padding=padding)
+        if math.prod(x.shape[1:3]) <= _LARGEST_IMAGE:
+            return ours(x, kernel)
+    else:
+        ours = functools.partial(patches.convolve, stride=stride, padding=padding)
+    # XLA has the better forward pass here, so ours gives only the derivatives.
+    mixed = jax.custom_jvp(lambda x, kernel: _in_vectors(x, kernel, padding, stride))
+    mixed.defjvp(lambda inputs, tangents: (mixed(*inputs), jax.jvp(ours, inputs, tangents)[1]))
+    return mixed(x, kernel)
 
 
 def _in_vectors(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:

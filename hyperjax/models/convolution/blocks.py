@@ -1,7 +1,9 @@
 """A product of images and weights, taken a few images at a time so that it stays in the cache.
 
 `lax.map` would do, but XLA then fills the outputs of all layers with zeros at the start of a step.
-That costs a copy for each, and holds their memory throughout.
+That costs a copy for each, and holds their memory throughout. So the loop is written out, and so is
+the loop of its gradients. They are joined by a primitive, since `custom_vjp` would forbid
+forward-mode derivatives.
 """
 
 import functools
@@ -56,9 +58,10 @@ def _gradients(dy: Array, x: Array, weights: Array, *tangents: Any, multiply: Pr
 
 
 def _loop(step: Callable[..., tuple[Any, Maps]], total: Any, *arrays: Array) -> tuple[Any, Array]:
-    """`lax.scan`, but its output starts as a number from the last array, and so no sooner."""
+    """`lax.scan` over the rows of `arrays`."""
     once = jax.jit(step)  # so that it is traced once
     shape = jax.eval_shape(once, total, *(array[0] for array in arrays))[1].shape
+    # Any number would do. With this one, XLA cannot make the output before the input exists.
     start = jnp.full((len(arrays[0]), *shape), arrays[-1][(0,) * arrays[-1].ndim])
 
     def advance(index: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:

@@ -23,10 +23,11 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     def multiply(x: Maps, matrix: Array) -> Maps:
         x = pad_to(x, padding, [(side + reach) * stride for side in sides])
         if inputs < _FEW_CHANNELS:
-            planes = _patches(jnp.moveaxis(x, 3, 0), size, stride, rows=2, channels=0)
+            planes = _patches(jnp.moveaxis(x, 3, 0), size, stride, row_axis=2, channel_axis=0)
             y = planes.reshape(len(matrix), -1).T @ matrix
         else:
-            y = _patches(x, size, stride, rows=1, channels=3).reshape(-1, len(matrix)) @ matrix
+            y = _patches(x, size, stride, row_axis=1, channel_axis=3)
+            y = y.reshape(-1, len(matrix)) @ matrix
         return y.reshape(len(x), *sides, outputs)
 
     if size == 1:  # There is nothing to keep in the cache.
@@ -35,14 +36,14 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     return map_blocks(multiply, x, matrix, pixels / math.prod(sides))
 
 
-def _patches(x: Array, size: int, stride: int, rows: int, channels: int) -> Array:
+def _patches(x: Array, size: int, stride: int, row_axis: int, channel_axis: int) -> Array:
     """What each tap sees, side by side on the axis of the channels."""
-    for axis in rows + 1, rows:
+    for axis in row_axis + 1, row_axis:
         count = x.shape[axis] // stride - (size - 1) // stride
         # Strided slices would have a far slower gradient.
         cells = x.reshape(*x.shape[:axis], -1, stride, *x.shape[axis + 1 :])
         phases = jnp.unstack(cells, axis=axis + 1)
         starts = (divmod(tap, stride) for tap in range(size))
         taps = [jax.lax.slice_in_dim(phases[p], i, i + count, axis=axis) for i, p in starts]
-        x = jnp.concatenate(taps, channels)
+        x = jnp.concatenate(taps, channel_axis)
     return x
