@@ -1,6 +1,7 @@
 """What a new run measures on the features that it starts with: their scale, and a curvature."""
 
 import dataclasses
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,12 +17,13 @@ from hyperjax.manifolds import hyperbolicity
 _IMAGES = 5000
 
 
-def with_estimates(plan: Plan) -> Plan:
+def with_estimates(plan: Plan, may_stop: Callable[[], None]) -> Plan:
     record, split, model = plan.record, plan.dataset.train, plan.record.config.model
     if not plan.to_estimate:
         return plan
     network, variables = network_of(record), stepping.first_variables(plan)
-    run = Run(plan.workdir, record, network, variables, 0, Frozen.of(record, network, variables))
+    frozen = Frozen.of(record, network, variables, may_stop)
+    run = Run(plan.workdir, record, network, variables, 0, frozen)
     sample = np.random.default_rng(run.config.seed).permutation(len(split.labels))[:_IMAGES]
     features = run.on_inputs(split.take(sample).images, "Features").features
     if "feature_norm" in plan.to_estimate:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -19,7 +20,7 @@ from hyperjax.experiment.run import Run
 from hyperjax.experiment.tasks.task import Task
 from hyperjax.training import checkpoints
 from hyperjax.training.loop import run_steps
-from hyperjax.training.signals import Stopped
+from hyperjax.training.signals import Stopped, stop_if_asked
 from hyperjax.training.step import State, Variables
 
 _NOT_VALIDATED = np.float32(-1)
@@ -37,10 +38,8 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
     if first == total:
         return run, resumed_from
 
-    def may_stop() -> None:
-        if signal := max(parallel.from_every_host(received_signal())):
-            raise Stopped(first, signal)
-
+    # Only now may an extraction be stopped: later ones follow steps that are not yet saved.
+    may_stop = functools.partial(stop_if_asked, received_signal, first)
     feed, stages = stepping.stages(plan, frozen and dataclasses.replace(frozen, may_stop=may_stop))
     saves = _every(train.checkpoint_every, total)
     validations = _every(train.validate_every, total) if validation else set()

@@ -35,12 +35,18 @@ def split_off(variables: Variables) -> tuple[Variables, Variables]:
 class Frozen:
     network: Network
     variables: Variables  # the backbone's alone
-    settings: tuple  # all but the variables that decides an image's features
-    may_stop: Callable[[], None] = lambda: None  # called before each entry of the cache is made
+    settings: tuple  # whatever else decides an image's features
+    may_stop: Callable[[], None]  # called before each entry of the cache is made
     _known: dict[str, dict[int, np.ndarray]] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(cls, record: Record, network: Network, variables: Variables) -> "Frozen | None":
+    def of(
+        cls,
+        record: Record,
+        network: Network,
+        variables: Variables,
+        may_stop: Callable[[], None] = lambda: None,
+    ) -> "Frozen | None":
         config = record.config
         if not config.model.freeze_backbone:
             return None
@@ -48,7 +54,7 @@ class Frozen:
         code = parts.hashes({k: v for k, v in parts.own_code(config).items() if "backbone" in k})
         settings = [config.model[key] for key in model_keys(config)]
         arguments = config.model.backbone, config.model.backbone_args.to_dict(), settings
-        return cls(network, own, (_CACHE_VERSION, arguments, code, record.preprocessing))
+        return cls(network, own, (_CACHE_VERSION, arguments, code, record.preprocessing), may_stop)
 
     @functools.cached_property
     def key(self) -> str:

@@ -38,15 +38,15 @@ def train_and_evaluate(
         if skip_finished and (results := read_results(plan.workdir)):
             return plan.workdir, results
         console.say(plan.description)
-        run, resumed_from = fit(with_estimates(plan), received_signal)
+        estimated = with_estimates(plan, lambda: signals.stop_if_asked(received_signal, 0))
+        run, resumed_from = fit(estimated, received_signal)
         results = final_scores(run, plan) | {"steps": run.step, "resumed_from": resumed_from}
         results["weights"] = run.checksum
         if code_to_load(run.record):
             results["probe"] = run.probe()
         known = reference.measure(run, plan)
         parallel.on_leader(lambda: _finish(run, known, results))
-        if signal := max(parallel.from_every_host(received_signal())):  # a sweep must not go on
-            raise signals.Stopped(run.step, signal)
+        signals.stop_if_asked(received_signal, run.step)  # a sweep must not go on
     return plan.workdir, results
 
 

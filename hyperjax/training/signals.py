@@ -5,16 +5,22 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from hyperjax import parallel
+
 
 class Stopped(Exception):
     """A signal ended the run early. It was saved, and the same command continues it."""
 
     def __init__(self, step: int, number: int) -> None:
         self.step, self.signal = step, signal.Signals(number)
-        super().__init__(
-            f"Stopped by {self.signal.name} and saved at step {step}. "
-            "Run the same command to continue."
-        )
+        when = f"and saved at step {step}" if step else "before the first step"
+        super().__init__(f"Stopped by {self.signal.name} {when}. Run the same command to continue.")
+
+
+def stop_if_asked(received_signal: Callable[[], int], saved_step: int) -> None:
+    """On every host, if any has received a signal."""
+    if number := max(parallel.from_every_host(received_signal())):
+        raise Stopped(saved_step, number)
 
 
 @contextmanager

@@ -125,19 +125,20 @@ def test_each_image_is_extracted_once_for_all_runs(settings, extracted, tmp_path
     assert sum(extracted) == 120 + 72
 
 
+@pytest.mark.parametrize("norm", ["0.7", "None"])  # with and without features for an estimate
 def test_a_signal_stops_the_extraction_and_loses_none_of_it(
-    settings, extracted, tmp_path, monkeypatch
+    norm, settings, extracted, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(frozen, "_IMAGES_PER_ENTRY", 24)
-    config, store = config_of(settings, **{"model.feature_norm": "None"}), frozen.cache.store
+    config, store = config_of(settings, **{"model.feature_norm": norm}), frozen.cache.store
 
     def signalled(key, arrays):
         if key.startswith("features"):
             signal.raise_signal(signal.SIGTERM)
         store(key, arrays)
 
-    with monkeypatch.context() as patch, pytest.raises(Stopped):
+    with monkeypatch.context() as patch, pytest.raises(Stopped, match="before the first step"):
         patch.setattr(frozen.cache, "store", signalled)
         train_and_evaluate(config, tmp_path / "run")
     assert extracted == [24]
