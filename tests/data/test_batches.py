@@ -191,8 +191,10 @@ def test_workers_and_hosts_do_not_change_the_stream(
     with as_host(1, 2):
         share = stream(1, workers=2)
     chex.assert_trees_all_equal(share, jax.tree.map(lambda x: x[1:, 68:], whole))
+    # Unlike `children()` and `cmdline()`, this passes over a process that ends meanwhile.
+    processes = [each.info for each in psutil.process_iter(["ppid", "cmdline"])]
     assert not [
-        child for child in psutil.Process().children() if "spawn_main" in str(child.cmdline())
+        p for p in processes if p["ppid"] == os.getpid() and "spawn_main" in str(p["cmdline"])
     ]
 
 
