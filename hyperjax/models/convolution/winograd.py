@@ -135,5 +135,5 @@ def _mix(matrix: np.ndarray, parts: Iterable[Array], axis: int) -> Array:
     terms = []
     for column, part in zip(matrix.T.astype(np.float32), parts, strict=True):
         shape = [-1 if other == axis else 1 for other in range(part.ndim + 1)]
-        terms.append(column.reshape(shape) * jnp.expand_dims(part, axis))
-    return functools.reduce(jnp.add, terms)
+        terms.append(jax.lax.mul(column.reshape(shape), jax.lax.expand_dims(part, [axis])))
+    return functools.reduce(jax.lax.add, terms)  # `jnp` would take longer to trace
