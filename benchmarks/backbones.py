@@ -49,7 +49,7 @@ CASES = {
     "conv4": Case("omniglot", 28, 1, 20),
     "lenet": Case("mnist", 28, 1, 100),
     "speednet": Case("cifar100_fast", 32, 3, 2),
-    # No constant was chosen with these.
+    # No training step was tuned on these.
     "wrn-16-4-48": Case("cifar100", 48, 3, 2, with_batch(50, backbone="wrn-16-4")),
     "resnet18-100": Case("imagenet", 100, 3, 2, with_batch(100)),
     "conv4-84": Case("cub", 84, 3, 3),
