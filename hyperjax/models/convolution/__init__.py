@@ -17,7 +17,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from hyperjax.models.convolution import patches, winograd
-from hyperjax.models.convolution.shapes import Kernel, Padding
+from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides
 from hyperjax.models.layers import Maps
 
 _LEAST_PRODUCTS = 2**24  # a smaller layer takes longer to compile than it would save
@@ -56,7 +56,7 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     # Blocks need a batch of known size, on one device.
     if jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
         return direct(x, kernel)
-    products = math.prod(jax.eval_shape(direct, x, kernel).shape[:3]) * kernel.size
+    products = len(x) * math.prod(output_sides(x, len(kernel), padding, stride)) * kernel.size
     # Winograd's transforms would lose what little precision a half type has.
     if x.dtype != jnp.float32 or products < _LEAST_PRODUCTS:
         return direct(x, kernel)
