@@ -22,10 +22,13 @@ def with_estimates(plan: Plan, may_stop: Callable[[], None]) -> Plan:
     if not plan.to_estimate:
         return plan
     network, variables = network_of(record), stepping.first_variables(plan)
-    frozen = Frozen.of(record, network, variables, may_stop)
+    frozen = Frozen.of(record, network, variables)
     run = Run(plan.workdir, record, network, variables, 0, frozen)
     sample = np.random.default_rng(run.config.seed).permutation(len(split.labels))[:_IMAGES]
-    features = run.on_inputs(split.take(sample).images, "Features").features
+    images = split.take(sample).images
+    if frozen:  # the long part, after which the run finds the features in the cache
+        frozen.features(images, "Features", may_stop=may_stop)
+    features = run.on_inputs(images, "Features").features
     if "feature_norm" in plan.to_estimate:
         if not (norm := float(np.linalg.norm(features, axis=-1).mean())) > 0:
             raise UserError(f"the features have a mean norm of {norm}, which no factor can change")

@@ -40,7 +40,7 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
 
     # Only now may an extraction be stopped: later ones follow steps that are not yet saved.
     may_stop = functools.partial(stop_if_asked, received_signal, first)
-    feed, stages = stepping.stages(plan, frozen and dataclasses.replace(frozen, may_stop=may_stop))
+    feed, stages = stepping.stages(plan, frozen, may_stop)
     saves = _every(train.checkpoint_every, total)
     validations = _every(train.validate_every, total) if validation else set()
     with contextlib.ExitStack() as stack:

@@ -36,17 +36,10 @@ class Frozen:
     network: Network
     variables: Variables  # the backbone's alone
     settings: tuple  # whatever else decides an image's features
-    may_stop: Callable[[], None]  # called before each entry of the cache is made
     _known: dict[str, dict[int, np.ndarray]] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
-    def of(
-        cls,
-        record: Record,
-        network: Network,
-        variables: Variables,
-        may_stop: Callable[[], None] = lambda: None,
-    ) -> "Frozen | None":
+    def of(cls, record: Record, network: Network, variables: Variables) -> "Frozen | None":
         config = record.config
         if not config.model.freeze_backbone:
             return None
@@ -54,7 +47,7 @@ class Frozen:
         code = parts.hashes({k: v for k, v in parts.own_code(config).items() if "backbone" in k})
         settings = [config.model[key] for key in model_keys(config)]
         arguments = config.model.backbone, config.model.backbone_args.to_dict(), settings
-        return cls(network, own, (_CACHE_VERSION, arguments, code, record.preprocessing), may_stop)
+        return cls(network, own, (_CACHE_VERSION, arguments, code, record.preprocessing))
 
     @functools.cached_property
     def key(self) -> str:
@@ -65,9 +58,16 @@ class Frozen:
         return {k: self.variables.get(k, {}) | rest.get(k, {}) for k in self.variables | rest}
 
     def features(
-        self, images: data.Images, description: str | None = None, mirrored: bool = False
+        self,
+        images: data.Images,
+        description: str | None = None,
+        mirrored: bool = False,
+        may_stop: Callable[[], None] = lambda: None,
     ) -> Float[np.ndarray, "n d"]:
-        """From the cache, which knows each image by a checksum, and so serves any split."""
+        """From the cache, which knows each image by a checksum, and so serves any split.
+
+        `may_stop` is called before each new entry of the cache is made.
+        """
         if isinstance(images, data.LazyImages):  # known by their files, so that none is decoded
             marks, family = images.pictures.checksums, digest(self.key, mirrored, images.view)
         else:
@@ -85,7 +85,7 @@ class Frozen:
         missing = np.unique(np.concatenate(parallel.from_every_host(absent))).astype(int)
         extract = Partial(_extract, bound_method(self.network, "extract", self.variables), mirrored)
         for start in range(0, len(missing), _IMAGES_PER_ENTRY):
-            self.may_stop()
+            may_stop()
             rows = missing[start : start + _IMAGES_PER_ENTRY]
             title = description and f"{description}, {start:,} of {len(missing):,} done"
             features = apply_to_pixels(extract, images[rows], title)
@@ -93,14 +93,13 @@ class Frozen:
             known.update(zip(marks[rows].tolist(), features, strict=True))
         return np.stack([known[mark] for mark in marks.tolist()])
 
-    def as_features(self, split: data.Split, with_mirrors: bool) -> data.Split:
+    def as_features(
+        self, split: data.Split, with_mirrors: bool, may_stop: Callable[[], None]
+    ) -> data.Split:
         """The split, with each image as a column of one or two rows of features."""
-        views = [
-            self.features(
-                split.images, "Features of mirror images" if mirrored else "Features", mirrored
-            )
-            for mirrored in (False, True)[: 1 + with_mirrors]
-        ]
+        views = [self.features(split.images, "Features", False, may_stop)]
+        if with_mirrors:
+            views.append(self.features(split.images, "Features of mirror images", True, may_stop))
         return data.Split(np.stack(views, 1)[:, :, None], split.labels, split.class_names)
 
     def within(self, feed: data.Feed, network: Network) -> data.Feed:

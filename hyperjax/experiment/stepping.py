@@ -1,6 +1,7 @@
 """The training step of a planned run, and the state that it starts from."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import optax
@@ -15,14 +16,17 @@ from hyperjax.experiment.prepare import Plan
 from hyperjax.training.step import State, Step, Variables, initial_state, make_step
 
 
-def stages(plan: Plan, frozen: Frozen | None = None) -> tuple[data.Feed, dict[int, Step]]:
+def stages(
+    plan: Plan, frozen: Frozen | None = None, may_stop: Callable[[], None] = lambda: None
+) -> tuple[data.Feed, dict[int, Step]]:
     """The feed, and the training step for each size of image by the step at which it begins."""
     config, feed, augmentation = plan.record.config, plan.feed, plan.task.augmentation
     dtype = config.model.dtype or ("bfloat16" if parallel.on_accelerator() else "float32")
     network, scales = network_of(plan.record, dtype), image_scales(config, plan.steps)
     feeds = {first: feed.scaled(scale) for first, scale in scales.items()}
     if frozen and augmentation.only_flips and len(feeds) == 1:
-        feeds = {0: plan.task.feed(frozen.as_features(plan.dataset.train, augmentation.flip))}
+        features = frozen.as_features(plan.dataset.train, augmentation.flip, may_stop)
+        feeds = {0: plan.task.feed(features)}
     elif frozen:
         feeds = {first: frozen.within(feed, network) for first, feed in feeds.items()}
     step = functools.partial(
