@@ -149,6 +149,22 @@ def test_an_explicitly_sharded_batch_is_convolved_and_pooled():
     assert_close(found, np.asarray(slope(x)))
 
 
+@pytest.mark.parametrize(("channels", "stride"), [(16, 1), (3, 2)])
+@pytest.mark.parametrize(("batch", "outputs"), [("devices", None), (None, "devices")])
+def test_shard_map_may_split_the_batch_or_the_kernel(channels, stride, batch, outputs):
+    x, kernel = normal(0, 4, 9, 8, channels), normal(1, 3, 3, channels, 32)
+    output = jax.shard_map(
+        lambda *both: convolve(*both, stride, SAME),
+        mesh=jax.sharding.Mesh(jax.devices()[:2], ("devices",)),
+        in_specs=(jax.P(batch), jax.P(None, None, None, outputs)),
+        out_specs=jax.P(batch, None, None, outputs),
+    )
+    found = jax.jit(jax.grad(lambda *both: jnp.sum(output(*both) ** 2) / 2, (0, 1)))(x, kernel)
+    _, *expected = exact(x, kernel, stride, SAME, exact(x, kernel, stride, SAME)[0])
+    for pair in zip(found, expected, strict=True):
+        assert_close(*pair)
+
+
 @pytest.mark.parametrize(("platform", "convolutions"), [("cpu", 0), ("cuda", 3), ("tpu", 3)])
 def test_accelerators_get_plain_convolutions(platform, convolutions):
     def loss(x, kernel):

@@ -24,6 +24,8 @@ Product = Callable[[Maps, Array], Maps]  # linear in each argument, and image by
 
 def map_blocks(multiply: Product, x: Maps, weights: Array, images: float) -> Maps:
     """In blocks of about so many `images`, with blank ones if no such number divides the batch."""
+    # XLA drops this. In `shard_map` it makes `x` vary wherever the weights do, as the loops need.
+    x = jnp.where(True, x, jax.lax.stop_gradient(weights[(0,) * weights.ndim]))
     about = min(max(images, 1), len(x))
     choices = range(math.ceil(about / 2), math.floor(about * 2) + 1)
     size = min(choices, key=lambda size: (-len(x) % size, abs(math.log(size / about))))
