@@ -37,18 +37,19 @@ class ViT(nn.Module):
 
     @nn.compact
     def __call__(self, images: Maps) -> Features:
-        batch, height, width, _ = images.shape
+        batch, height, width, channels = images.shape
         if height % self.patch or width % self.patch:
             raise UserError(
                 f"this ViT cuts images into patches of {self.patch} pixels, which do not divide "
                 f"{height} × {width}: set data.image_size to a multiple, such as "
                 f"{max(round(height / self.patch), 1) * self.patch}"
             )
-        window = self.patch, self.patch
-        embed = nn.Conv(
-            self.width, window, window, "VALID", dtype=self.dtype, name="patch_embed_proj"
-        )
-        patches = embed(images)
+        # Not a strided convolution, whose gradients are many times slower on a CPU.
+        embed = nn.DenseGeneral(self.width, (2, 4, 5), dtype=self.dtype, name="patch_embed_proj")
+        rows, columns = (height // self.patch, self.patch), (width // self.patch, self.patch)
+        # One axis at a time, or JAX cannot follow a batch that is explicitly sharded.
+        strips = images.reshape(batch, *rows, width, channels)
+        patches = embed(strips.reshape(batch, *rows, *columns, channels))
 
         own = 0 if self.registers else 1
         (stored,) = self.param("pos_embed", _small, (1, own + self.grid**2, self.width))
