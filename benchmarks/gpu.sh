@@ -8,7 +8,7 @@
 # stop the rest, and running the script again skips those that succeeded.
 #
 # OUTLIERS names outliers as for eval.py --ood; without it they are noise. FLAGS is added to every
-# training command, for a trial at a small size.
+# training command, for a trial at a small size. A trial needs no GPU, and writes to OUTPUT/trial.
 set -u
 PARTS=(exactness fast-clipped fast-linear fast-unclipped paper-clipped steps best-clipped
     paper-linear paper-unclipped robustness best-linear head pairwise delta startup)
@@ -31,6 +31,7 @@ run() {
         python "$root/benchmarks/recipe.py" "$output/$1" "cifar100_fast:${1#*-}" "${flags[@]}" ;;
     paper-*) train "cifar100:${1#*-}" "$1" ;;
     best-*) train "cifar100_best:${1#*-}" "$1" ;;
+    exactness) python "$root/benchmarks/exactness.py" --alone ;;
     steps) python "$root/benchmarks/step.py" --torch ;;
     robustness)
         python "$root/eval.py" ${OUTLIERS:+"--ood=$OUTLIERS"} --output="$output/robustness" \
@@ -44,6 +45,13 @@ for part in "$@"; do
     [[ " ${PARTS[*]} " == *" $part "* ]] || { echo "No part $part. There are: ${PARTS[*]}" >&2 && exit 1; }
 done
 [ $# -gt 0 ] || set -- "${PARTS[@]}"
+if [ -n "${FLAGS:-}" ]; then
+    output=$output/trial
+else # A CPU would take days, and its figures would pass for the GPU's.
+    python -c 'import jax, sys
+if jax.default_backend() == "cpu": sys.exit("JAX finds no GPU. Set FLAGS for a trial on a CPU.")' || exit
+fi
+export PYTHONPATH=$root${PYTHONPATH:+:$PYTHONPATH} # so that hyperjax need not be installed
 mkdir -p "$output"
 status=0
 for part in "$@"; do

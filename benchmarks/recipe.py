@@ -4,6 +4,7 @@ It runs `train.py` in a new WORKDIR with nothing cached, for the accuracy, the t
 memory. Then it times the steps alone at each size of image, and counts their arithmetic.
 """
 
+import math
 import os
 import resource
 import subprocess
@@ -23,6 +24,8 @@ from hyperjax.cli.launch import use_huge_pages
 from hyperjax.config import override
 from hyperjax.experiment import load, stepping
 from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.run import Run
+from hyperjax.training.logs import read_rows
 
 TRAIN = Path(__file__).parent.parent / "train.py"
 
@@ -48,9 +51,12 @@ def flops_per_step(config: ConfigDict) -> list[float]:
         return [jax.jit(step).lower(*arguments).cost_analysis()["flops"] for step in programs]
 
 
-def seconds_per_step(config: ConfigDict, stage: int) -> float:
-    steps = 200 if parallel.on_accelerator() else 2
-    work = training_loop(config, steps, stage)
+def seconds_per_step(run: Run, stage: int) -> float:
+    """With the run's own pauses, which count on an accelerator: each copies the whole state."""
+    pauses = len(read_rows(run.workdir / "paths.jsonl", run.step)) - 1
+    dispatch = stepping.steps_per_dispatch(run.config)
+    steps = dispatch * math.ceil(run.step / pauses / dispatch) if parallel.on_accelerator() else 2
+    work = training_loop(run.config, steps, stage)
     work.run()
     return timing.best_seconds({"": work})[""] / steps
 
@@ -63,7 +69,7 @@ def main() -> None:
     figures = whole_command(f"--workdir={workdir}", f"--config={name}", *flags)
     run = load(workdir)
     counts = np.diff([*stepping.image_scales(run.config, run.step), run.step])
-    seconds = [seconds_per_step(run.config, stage) for stage in range(len(counts))]
+    seconds = [seconds_per_step(run, stage) for stage in range(len(counts))]
     figures["steps alone, from a sample of each size"] = f"{timing.figure(counts @ seconds)} s"
     figures["PFLOP"] = f"{counts @ flops_per_step(run.config) / 1e15:.3g}"
     timing.print_setting("flax")
