@@ -91,7 +91,7 @@ def default_config() -> ConfigDict:
     # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the convolutions.
     train.optimizer = "sgd"
     train.learning_rate = 0.1
-    train.backbone_rate_scale = 1.0  # the backbone's learning rate over the head's
+    train.backbone_rate_scale = 1.0  # the backbone's rate over the head's; Muon has its own
     train.ball_rate_scale = 1.0  # that of the head's points on the ball over the head's
     # The number of classes that the head's rates were tuned for. With fewer, each class has more of
     # a batch, so those rates fall in proportion and the head's weight decay rises. None: they stay.

@@ -44,7 +44,7 @@ def optimizer(
         groups["ball"] = at(head * train.ball_rate_scale, 1 / head)
     if config.model.freeze_backbone:
         groups["backbone"] = optax.set_to_zero()
-    elif train.optimizer == "muon":
+    if train.optimizer == "muon":
         scale = train.muon_learning_rate / train.learning_rate
         groups["filters"] = muon(schedules.scaled(rate, scale), train.muon_momentum)
     return by_group(groups)

@@ -188,9 +188,16 @@ def _check_data(task: Task, dataset: data.Dataset) -> None:
 
 
 def _check_growth(record: Record, shapes: Variables) -> None:
-    if growth := record.config.train.growth:
-        smallest = scaled_shape(record.preprocessing.shape, min(scale for _, scale in growth))
-        shrunk = variable_shapes(network_of(record), smallest)
+    """Each size now, since a later one is first traced when training reaches it."""
+    for _, scale in record.config.train.growth:
+        shape = scaled_shape(record.preprocessing.shape, scale)
+        try:
+            shrunk = variable_shapes(network_of(record), shape)
+        except UserError as error:
+            raise UserError(
+                f"change the scale {scale} in train.growth, since the backbone refuses images of "
+                f"that size ({error})"
+            ) from None
         if jax.tree.leaves(shrunk) != jax.tree.leaves(shapes):
             raise UserError(
                 "train.growth needs a backbone that takes any size, which "
