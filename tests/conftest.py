@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import pytest
 
+from hyperjax.models import convolution
+
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -35,6 +37,17 @@ def quick_compilation():
         jax.config.update("jax_disable_most_optimizations", True)
         yield
         jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture(scope="module")
+def fast_convolutions():
+    """Small layers too take the CPU's own algorithms."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(convolution, "_LEAST_PRODUCTS", 0)
+        patch.setattr(convolution.winograd, "_KERNEL_COST", 1)
+        convolution.convolve.clear_cache()
+        yield
+    convolution.convolve.clear_cache()
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from hyperjax.experiment import load, stepping, train_and_evaluate
 from hyperjax.experiment.optimizer import optimizer as optimizer_of
 from hyperjax.experiment.prepare import prepare
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = pytest.mark.usefixtures("quick_compilation", "fast_convolutions")
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,7 @@ def test_it_resumes_bit_for_bit_across_a_change_of_size(finished, config, tmp_pa
 
 
 def test_one_device_has_the_losses_of_four(finished, settings, command, tmp_path, read):
+    """And XLA's convolutions, which the command gives to layers so small, have those of ours."""
     flags = "--config=cifar100_fast", f"--workdir={tmp_path}"
     command("train.py", *flags, settings=settings).finish()
     np.testing.assert_allclose(read(tmp_path, "loss"), read(finished, "loss"), rtol=2e-4)
@@ -105,3 +106,27 @@ def test_growing_images_need_a_backbone_that_takes_any_size(config):
     changes = {"model.backbone": "lenet", "data.image_size": 32}
     with pytest.raises(UserError, match="which lenet does not"):
         prepare(override(config, changes))
+
+
+def test_every_size_of_growing_images_is_checked_before_training(config):
+    changes = {
+        "model.backbone": "vit",
+        "data.image_size": 32,
+        "train.growth": ((0.2, 0.5), (0.5, 0.75)),
+    }
+    with pytest.raises(UserError, match=r"scale 0.75 in train.growth.* not divide 24 × 24"):
+        prepare(override(config, changes))
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+def test_muon_trains_the_projection_whether_or_not_the_backbone_is_frozen(config, frozen):
+    optimizer = optimizer_of(override(config, {"model.freeze_backbone": frozen}), lambda _: 1.0, 3)
+    params = {"projection": {"kernel": np.eye(2, dtype=np.float32)}}
+    small, large = (
+        optimizer.update(
+            {"projection": {"kernel": size * np.eye(2)}}, optimizer.init(params), params
+        )
+        for size in (1, 1000)
+    )
+    assert (small[0]["projection"]["kernel"].diagonal() < 0).all()
+    chex.assert_trees_all_close(small[0], large[0], rtol=1e-5)  # unlike SGD's steps

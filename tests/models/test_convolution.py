@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from hyperjax.models import convolution
-from hyperjax.models.convolution import convolve, winograd
+from hyperjax.models import ResNet, SpeedNet
+from hyperjax.models.convolution import convolve
 from hyperjax.models.pooling import max_pool, overlapping_max_pool
+
+pytestmark = pytest.mark.usefixtures("fast_convolutions")
 
 SAME, VALID = ((1, 1), (1, 1)), ((0, 0), (0, 0))
 
@@ -31,16 +33,6 @@ LAYERS = {
     "1 × 1": ((3, 7, 8, 16), 1, 20, 1, VALID),
     "strided 1 × 1": ((3, 7, 8, 16), 1, 32, 2, VALID),
 }
-
-
-@pytest.fixture(scope="module", autouse=True)
-def small_layers_take_the_fast_path():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolution, "_LEAST_PRODUCTS", 0)
-        patch.setattr(winograd, "_KERNEL_COST", 1)
-        convolve.clear_cache()
-        yield
-    convolve.clear_cache()
 
 
 def exact(x, kernel, stride, padding, dy=None):
@@ -123,6 +115,23 @@ def test_a_mapped_convolution_has_gradients_and_so_has_its_derivative(channels, 
         mapped = jax.vmap(function, (0, None))
         slope = jax.grad(lambda kernel, f=mapped: jnp.sum(f(images, kernel) ** 2) / 2)
         assert_close(jax.jit(slope)(kernel), expected)
+
+
+@pytest.mark.parametrize(
+    "backbone", [SpeedNet(width=2), ResNet(width=4)], ids=["speed", "residual"]
+)
+def test_a_whole_backbone_has_the_same_derivative_in_forward_and_reverse_mode(backbone):
+    x, direction = normal(0, 2, 2, 20, 20, 3)
+    shapes = jax.eval_shape(backbone.init, jax.random.key(0), x)
+    variables = jax.tree.map(lambda leaf: normal(1, *leaf.shape) / 4, shapes)
+    variables["batch_stats"] = jax.tree.map(np.abs, variables["batch_stats"])
+
+    def score(x):
+        return backbone.apply(variables, x).sum()
+
+    forward = jax.jit(lambda x: jax.jvp(score, (x,), (direction,))[1])(x)
+    reverse = np.vdot(np.float64(jax.jit(jax.grad(score))(x)), direction)
+    assert reverse and forward == pytest.approx(reverse, rel=1e-4)
 
 
 def test_several_kernels_can_be_mapped_over_one_batch():
