@@ -11,7 +11,7 @@
 # training command, for a trial at a small size. A trial needs no GPU, and writes to OUTPUT/trial.
 set -u
 PARTS=(exactness fast-clipped fast-linear fast-unclipped paper-clipped steps best-clipped
-    paper-linear paper-unclipped robustness best-linear head pairwise delta startup)
+    paper-linear paper-unclipped robustness best-linear startup head pairwise delta)
 
 folder=${1:?give the folder with train.npz and test.npz}
 output=${2:?give a folder for the results}
