@@ -1,6 +1,7 @@
 """Classification heads: Euclidean features in, logits out."""
 
 import math
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -18,6 +19,8 @@ class _Head(nn.Module):
     c: float = 1.0
     clip_radius: float | None = 1.0
     riemannian_gradient: bool = False
+    #: That of its logits at the origin, over a linear layer's. The ball's metric there is 2.
+    slope: ClassVar[float] = 2.0
 
     @nn.compact
     def __call__(
@@ -46,6 +49,8 @@ class PoincareMLR(_Head):
     >>> head.apply(head.init(jax.random.key(0), features), features).shape
     (4, 10)
     """
+
+    slope: ClassVar[float] = 4.0
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         p = inside_ball(self.param("p", self._points, shape), self.c, c)
