@@ -9,7 +9,7 @@ SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
 	tests/nn/test_frameworks.py::test_nnx_moves_points_along_geodesics \
 	tests/manifolds/test_operation.py tests/manifolds/test_references.py \
 	tests/experiment/test_train.py::test_a_run_learns_and_leaves_the_documented_files \
-	tests/experiment/test_train.py::test_a_work_directory_of_format_1_loads_and_resumes \
+	tests/experiment/test_formats.py::test_a_work_directory_of_format_1_loads_and_resumes \
 	tests/experiment/test_photos.py::test_an_exported_model_runs_without_hyperjax \
 	tests/data/test_batches.py::test_streamed_batches_equal_resident_ones \
 	tests/data/test_tfds.py::test_prepared_files tests/data/test_layouts.py \

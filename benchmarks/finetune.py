@@ -1,8 +1,9 @@
-"""The choices in `finetune`: python benchmarks/finetune.py CONFIG OTHER_IMAGES [--config.KEY=VALUE]
+"""`finetune` beside its baseline: python benchmarks/finetune.py CONFIG OTHER_IMAGES [FLAGS]
 
-Both tables use only the training images, in five folds, and their features without flips. The
-first has the accuracy of each way to scale the features, at its best rate. The second has the
-AUROC of each outlier score, against a fifth of the classes held out, and against OTHER_IMAGES.
+The first table cross-validates both heads and standardised logistic regression in five folds, on
+three of scikit-learn's data sets and on the features of the config's training images, without
+flips. The second has the AUROC of each outlier score on those features, against a fifth of the
+classes held out, and against OTHER_IMAGES. Flags look like --config.KEY=VALUE.
 """
 
 import contextlib
@@ -15,27 +16,22 @@ import numpy as np
 import timing
 from frozen_features import folds, frozen_backbone
 from ml_collections import ConfigDict
+from scipy.special import softmax
+from sklearn import datasets
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import log_loss
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from hyperjax import data
 from hyperjax.cli.settings import split_settings
 from hyperjax.config import override
+from hyperjax.configs import HEAD_VARIANTS
 from hyperjax.evaluation import detection_metrics, ood_scores
 from hyperjax.experiment import Run, load, train_and_evaluate
 
-LINEAR = {"model.head": "linear", "model.clip_radius": None}
-# The keys, the mean norm that the features are scaled to, and the rates to try.
-WAYS = {
-    "unscaled": ({}, None, (0.003, 0.01, 0.03)),
-    "mean norm 0.7": ({}, 0.7, (0.01, 0.03, 0.1)),
-    "a learned projection": ({"model.feature_dim": 128}, 0.7, (0.003, 0.01, 0.03)),
-    "linear, unscaled": (LINEAR, None, (0.001, 0.003, 0.01)),
-    "linear, mean norm 2.8": (LINEAR, 2.8, (0.01, 0.03, 0.1)),
-}
-
-
-def scaled(x: np.ndarray, reference: np.ndarray, norm: float | None) -> np.ndarray:
-    """What `model.feature_norm` does, but once for all folds, which then share one program."""
-    return x * (norm / np.linalg.norm(reference, axis=-1).mean() if norm else 1)
+HEADS = {name: HEAD_VARIANTS[name] for name in ("clipped", "linear")}
+TABLES = ("wine", "breast_cancer", "digits")
 
 
 def trained(
@@ -46,29 +42,18 @@ def trained(
         return load(train_and_evaluate(config, folder, data=arrays)[0])
 
 
-def scaling(config: ConfigDict, rows: np.ndarray, y: np.ndarray) -> Iterator[list[str]]:
-    for name, (keys, norm, rates) in WAYS.items():
-        x, trials = scaled(rows, rows, norm), []
-        for rate in rates:
-            changed, results = override(config, keys | {"train.learning_rate": rate}), []
-            for held in np.arange(5)[:, None] == folds(y):
-                logits, features, _ = trained(changed, x, y, ~held, held)(x[held])
-                norms = np.linalg.norm(features, axis=-1)
-                radii = np.minimum(norms, 1)
-                results.append(
-                    [
-                        np.mean(logits.argmax(-1) == y[held]),
-                        np.mean(norms > 1),
-                        radii.std() / radii.mean(),
-                    ]
-                )
-            trials.append((*np.mean(results, 0), rate))
-        *shares, rate = max(trials)
-        yield [
-            name,
-            str(rate),
-            *(f"{share:.1%}" for share in shares[: 1 if "linear" in name else 3]),
-        ]
+def beside_logistic_regression(config: ConfigDict, x: np.ndarray, y: np.ndarray) -> Iterator[str]:
+    """The accuracy and the log loss of each head, and then of the baseline."""
+    for keys in [*HEADS.values(), None]:
+        found = np.empty((len(y), y.max() + 1))
+        for held in np.arange(5)[:, None] == folds(y):
+            if keys is None:
+                baseline = make_pipeline(StandardScaler(), LogisticRegression(max_iter=1000))
+                found[held] = baseline.fit(x[~held], y[~held]).predict_proba(x[held])
+            else:
+                logits = trained(override(config, keys), x, y, ~held, held)(x[held]).logits
+                found[held] = softmax(np.float64(logits), -1)
+        yield f"{100 * np.mean(found.argmax(-1) == y):.1f} / {log_loss(y, found):.3f}"
 
 
 def detection(
@@ -93,18 +78,18 @@ def detection(
 def main() -> None:
     settings, (choice, other_images) = split_settings(sys.argv[1:], "--config.")
     plan, frozen = frozen_backbone(choice, settings)
-    config, train = override(plan.record.config, {"model.feature_norm": None}), plan.dataset.train
+    config, train = plan.record.config, plan.dataset.train
     x = frozen.features(train.images)
     others = frozen.features(data.load_images(other_images, plan.record.preprocessing)[0])
-    usual = [scaled(each, x, plan.record.config.model.feature_norm) for each in (x, others)]
+    tables = {name: getattr(datasets, f"load_{name}")(return_X_y=True) for name in TABLES}
+    tables["the images' features"] = x, train.labels
     timing.print_setting("flax")
     timing.print_table(
-        ["score", "held-out classes", "other images"],
-        detection(config, usual[0], train.labels, usual[1]),
+        ["accuracy (%) / log loss", *HEADS, "logistic regression"],
+        ([name, *beside_logistic_regression(config, *table)] for name, table in tables.items()),
     )
     timing.print_table(
-        ["features", "rate", "accuracy", "clipped", "spread of the radius"],
-        scaling(config, x, train.labels),
+        ["score", "held-out classes", "other images"], detection(config, x, train.labels, others)
     )
 
 

@@ -2,7 +2,8 @@
 
 For each dimension, with full labels and with 90% of them one level coarser, every method gets the
 same number of trials on a fifth of the training images. Its best is then trained on all of them
-with each seed, and tested once. A frozen backbone's features stand in for its images.
+with each seed, and tested once. A frozen backbone's features stand in for its images. The
+heads are the papers', without standardisation, so the features' scale is among what is tuned.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from frozen_features import folds, frozen_backbone
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.cli.settings import load_config, split_settings
 from hyperjax.config import override
+from hyperjax.configs import ONE_OPTIMIZER
 from hyperjax.evaluation import evaluate_hierarchy
 from hyperjax.evaluation.spread import mean_and_spread
 from hyperjax.experiment import load, train_and_evaluate
@@ -57,12 +59,20 @@ ON_FEATURES = {
     },
 }
 # In the short recipe Muon fixes the projection's size, so the features' scale is what matters.
-STEADY = {RATE: 1.4, "train.backbone_rate_scale": 1.0, TEMPERATURE: 0.5}
+STEADY = {RATE: 1.4, TEMPERATURE: 0.5}
+SGD = {
+    RATE: 5.6,
+    "train.weight_decay": 5e-4,
+    "train.groups.backbone.learning_rate": 1.4,
+    "train.groups.backbone.weight_decay": 0.0,
+}
 ON_IMAGES = {
-    "linear": trials(LINEAR, {SCALE: (0.03, 0.1, 0.3)}),
-    "Poincaré MLR": trials({}, {SCALE: (0.01, 0.03, 0.1)}),
-    "Euclidean prototypes": trials(FLAT | STEADY, {SCALE: (0.03, 0.1, 0.3)}),
-    "ball prototypes": trials(BALL | STEADY, {SCALE: (0.01, 0.03, 0.1)}),
+    "linear": trials(LINEAR | SGD, {SCALE: (0.03, 0.1, 0.3)}),
+    "Poincaré MLR": trials(
+        SGD | {"train.groups.ball.learning_rate": 0.035}, {SCALE: (0.01, 0.03, 0.1)}
+    ),
+    "Euclidean prototypes": trials(FLAT | SGD | STEADY, {SCALE: (0.03, 0.1, 0.3)}),
+    "ball prototypes": trials(BALL | SGD | STEADY, {SCALE: (0.01, 0.03, 0.1)}),
 }
 
 
@@ -77,7 +87,7 @@ class Study:
             self.methods = ON_IMAGES
             plan = prepare(load_config(choice, settings)[1])
             self.x = [plan.dataset.train.images, plan.dataset.test.images]
-        self.config = override(plan.record.config, {"model.feature_norm": None})
+        self.config = override(plan.record.config, {"model.standardize": False} | ONE_OPTIMIZER)
         self.y, self.taxonomy = (
             [plan.dataset.train.labels, plan.dataset.test.labels],
             plan.dataset.taxonomy,

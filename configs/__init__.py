@@ -6,12 +6,23 @@ together set one key, the later one in `VARIANTS` wins.
 
 from typing import Any
 
+from ml_collections import ConfigDict
+
+from hyperjax.config import default_config, override
+
 Variants = dict[str, dict[str, Any]]
+
+#: With these keys the head has no optimiser of its own.
+ONE_OPTIMIZER = {
+    "train.groups.head.optimizer": None,
+    "train.groups.head.learning_rate": None,
+    "train.groups.head.weight_decay": None,
+    "train.groups.ball.learning_rate": None,
+}
 
 HEAD_VARIANTS: Variants = {
     "clipped": {},
-    # Unscaled, the features of a network with BatchNorm start at the boundary, with no gradient.
-    "unclipped": {"model.clip_radius": None, "model.feature_scale": 0.1},
+    "unclipped": {"model.clip_radius": None},
     "linear": {"model.head": "linear", "model.clip_radius": None},
     "clipped_linear": {"model.head": "linear"},
 }
@@ -27,3 +38,9 @@ PROTOTYPE_VARIANTS: Variants = {
         "fewshot.temperature": 0.05,
     },
 }
+
+
+def paper_config() -> ConfigDict:
+    """The papers' method: raw features, gradient rescaling, and one Riemannian optimiser."""
+    method = {"model.standardize": False, "model.riemannian_gradient": True}
+    return override(default_config(), method | ONE_OPTIMIZER)

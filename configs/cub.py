@@ -2,8 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from hyperjax.config import default_config
-from hyperjax.configs import PROTOTYPE_VARIANTS
+from hyperjax.configs import PROTOTYPE_VARIANTS, paper_config
 
 VARIANTS = {
     "1shot": {},
@@ -17,7 +16,7 @@ VARIANTS = {
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.task = "fewshot"
     config.data.name = "cub"
     config.data.image_size = 84
@@ -28,7 +27,6 @@ def get_config() -> ConfigDict:
     config.model.feature_dim = 1024
     config.model.curvature = 0.05
     config.model.clip_radius = 4.5
-    config.model.riemannian_gradient = True
     config.train.steps = 20_000
     config.train.optimizer = "adam"
     config.train.learning_rate = 1e-3

@@ -11,6 +11,6 @@ VARIANTS = HEAD_VARIANTS
 def get_config() -> ConfigDict:
     config = default_config()
     config.model.width = 16
-    config.train.epochs = 20
+    config.train.epochs = None
     config.train.batch_size = 64
     return config

@@ -2,8 +2,7 @@
 
 from ml_collections import ConfigDict
 
-from hyperjax.config import default_config
-from hyperjax.configs import HEAD_VARIANTS
+from hyperjax.configs import HEAD_VARIANTS, paper_config
 
 # Unbounded features with no BatchNorm fall to chance at a rate of 0.1 with momentum.
 _PLAIN_SGD = {"train.momentum": 0.0, "train.schedule": "constant"}
@@ -15,10 +14,9 @@ VARIANTS = HEAD_VARIANTS | {
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.data.name = "mnist"
     config.model.backbone = "lenet"
-    config.model.riemannian_gradient = True
     config.train.epochs = 10
     config.train.batch_size = 64
     return config

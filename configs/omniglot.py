@@ -2,23 +2,22 @@
 
 from ml_collections import ConfigDict
 
-from hyperjax.config import default_config
-from hyperjax.configs import HEAD_VARIANTS, PROTOTYPE_VARIANTS
+from hyperjax.configs import PROTOTYPE_VARIANTS, paper_config
 
 VARIANTS = PROTOTYPE_VARIANTS | {
     "1shot": {},
     "5shot": {"fewshot.shot": 5},
-    "unclipped": HEAD_VARIANTS["unclipped"],  # which starts the embeddings near the origin
+    # Unscaled, the features of a network with BatchNorm start at the boundary, with no gradient.
+    "unclipped": {"model.clip_radius": None, "model.feature_scale": 0.1},
 }
 
 
 def get_config() -> ConfigDict:
-    config = default_config()
+    config = paper_config()
     config.task = "fewshot"
     config.data.name = "omniglot"
     config.data.image_size = 28
     config.model.backbone = "conv4"
-    config.model.riemannian_gradient = True
     config.train.steps = 2000
     config.train.optimizer = "adam"
     config.train.learning_rate = 5e-3

@@ -89,12 +89,13 @@ def get_config() -> ConfigDict:
     config.task = "examples.metric_learning:MetricLearning"
     config.data.name = "cub"
     config.model.pretrained = "timm/vit_small_patch14_dinov2.lvd142m"
-    config.model.feature_norm = None
+    config.model.standardize = False  # as in Ermolov et al.
     config.model.feature_dim = 128
     config.model.curvature = 0.1
     config.model.clip_radius = 2.3
     config.train.steps = 500
     config.train.learning_rate = 1e-3
+    config.train.groups.backbone.learning_rate = 1e-5  # if it is unfrozen
     config.train.keep_best = True
     config.train.validate_every = 50
     return config

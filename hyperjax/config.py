@@ -19,7 +19,7 @@ def default_config() -> ConfigDict:
     """The settings that the files in `configs/` start from.
 
     A saved run that lacks a key takes its value from here, so the default of a new key must be
-    the behaviour that there was without it. If a default changes, see `Record.digest`.
+    the behaviour that there was without it, or `experiment/migrations.py` must write that in.
 
     The task, the backbone, the head and the loss may each be your own, as "package.module:Name".
     The `_args` beside them take any keys, which become their arguments.
@@ -66,9 +66,9 @@ def default_config() -> ConfigDict:
     model.freeze_backbone = False  # its features are then cached, if only flips augment the images
     model.dtype = placeholder(str)  # the backbone's in training; None: bfloat16, float32 on a CPU
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
-    model.feature_scale = 1.0  # a constant factor on the features, before clipping
-    # Choose that factor before training, so that the features have this mean norm.
-    model.feature_norm = placeholder(float)
+    # Centre the features, give them a norm that suits r and c, and learn the logits' scale.
+    model.standardize = True
+    model.feature_scale = 1.0  # without that: a constant factor on the features, before clipping
     model.head = "poincare"  # or linear, lorentz, busemann, prototypes
     model.head_args = {}
     model.curvature = 1.0  # c, for a curvature of -c
@@ -82,26 +82,25 @@ def default_config() -> ConfigDict:
     model.riemannian_gradient = False
 
     train = config.train = ConfigDict()
-    train.epochs = 100
+    train.epochs = 100  # None: 10, or 500 steps if that is longer, so that small data converges
     train.steps = placeholder(int)  # wins over epochs; in a few-shot run, episodes
     train.batch_size = 128  # over all devices and hosts
     # Pairs of a share of the run and a share of the image's side to train at until then:
     # ((0.5, 0.75),) trains the first half of the run on images of three quarters the size.
     train.growth = ()
-    # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the convolutions.
+    # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the group `filters`.
     train.optimizer = "sgd"
     train.learning_rate = 0.1
-    train.backbone_rate_scale = 1.0  # the backbone's rate over the head's; Muon has its own
-    train.ball_rate_scale = 1.0  # that of the head's points on the ball over the head's
-    # The number of classes that the head's rates were tuned for. With fewer, each class has more of
-    # a batch, so those rates fall in proportion and the head's weight decay rises. None: they stay.
-    train.tuned_classes = placeholder(int)
-    train.muon_learning_rate = 0.18  # Muon's own, on the same schedule
+    train.weight_decay = 5e-4
+    # A group of parameters may have its own three. Where it has None, it takes the wider group's.
+    groups = train.groups = ConfigDict()
+    groups.backbone = _group()
+    groups.filters = _group()  # within the backbone: its convolutions, and the projection's matrix
+    groups.head = _group("adam", 0.15, 0.0)  # with its gain
+    groups.ball = _group(rate=0.5)  # within the head: its points on the ball
     train.muon_momentum = 0.6
     train.momentum = 0.9
     train.nesterov = True
-    train.weight_decay = 5e-4
-    train.decay_backbone = True  # False: weight decay leaves the backbone alone
     train.schedule = "cosine"  # or "linear", "constant" or "step"
     train.warmup = 0.0  # share of the run over which the rate rises from 0
     train.decay_every = 0.3  # "step": share of the run between two decays
@@ -110,6 +109,9 @@ def default_config() -> ConfigDict:
     train.loss_args = {}
     train.label_smoothing = 0.0
     train.radius_penalty = 0.0  # adds this times |embedding|² to the loss (the paper's Eq. 13)
+    # Where only a standardised head trains, it adds this times |weights|² over the number of
+    # images, as logistic regression does with 1 / (2C). It keeps small data calibrated.
+    train.head_penalty = 1.5
     train.average_decay = 0.0  # above 0, evaluate an EMA of the weights, with this decay
     train.keep_best = False  # evaluate the weights that validated best, not the last ones
     train.test = True  # False, for tuning: end on the validation data, and leave testing to eval.py
@@ -129,6 +131,17 @@ def default_config() -> ConfigDict:
     fewshot.test_episodes = 10_000
 
     return _locked(config)
+
+
+def _group(
+    optimizer: str | None = None, rate: float | None = None, decay: float | None = None
+) -> ConfigDict:
+    group = ConfigDict()
+    group.optimizer = placeholder(str)
+    group.learning_rate = placeholder(float)
+    group.weight_decay = placeholder(float)
+    group.update(optimizer=optimizer, learning_rate=rate, weight_decay=decay)
+    return group
 
 
 #: The keys that name a part, whose arguments are in `KEY_args`.

@@ -43,6 +43,12 @@ _RULES: dict[str, Rule] = {
     "model.curvature": _NOT_NEGATIVE,
     "model.curvature_mode": _one_of("fixed", "learned", "estimated"),
     "train.optimizer": _one_of("sgd", "adam", "muon"),
+    "train.groups.filters.optimizer": _one_of("sgd", "adam", "muon"),
+    **{f"train.groups.{g}.optimizer": _one_of("sgd", "adam") for g in ("backbone", "head", "ball")},
+    **{
+        f"train.groups.{group}.weight_decay": _NOT_NEGATIVE
+        for group in ("backbone", "filters", "head", "ball")
+    },
     "train.growth": (
         _is_growth,
         "pairs such as ((0.15, 0.625), (0.5, 0.75)): a rising share of the run, below 1, and a "
@@ -56,6 +62,7 @@ _RULES: dict[str, Rule] = {
     "train.decay_every": _UP_TO_ONE,
     "train.label_smoothing": _BELOW_ONE,
     "train.radius_penalty": _NOT_NEGATIVE,
+    "train.head_penalty": _NOT_NEGATIVE,
     "train.average_decay": _BELOW_ONE,
     "fewshot.way": _TWO_OR_MORE,
     "fewshot.train_way": _TWO_OR_MORE,

@@ -73,6 +73,7 @@ def tiny_settings(tiny_data):
         "train.batch_size": 8,
         "train.steps": 60,
         "train.learning_rate": 0.003,
+        "train.groups.head.learning_rate": 0.01,  # At higher rates, rounding errors soon grow.
         "train.checkpoint_every": 5,
         "train.log_every": 1,
     }

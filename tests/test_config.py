@@ -22,9 +22,12 @@ def test_every_shipped_config_and_variant_is_valid(name):
         assert values.items() <= flatten(config).items()
 
 
-def test_only_the_configs_that_reproduce_a_paper_rescale_the_gradient():
-    without = [name for name in SHIPPED if not load_config(name, {})[1].model.riemannian_gradient]
-    assert without == ["cifar100_best", "cifar100_fast", "cifar10_fast", "digits", "finetune"]
+@pytest.mark.parametrize("name", SHIPPED)
+def test_only_the_configs_that_reproduce_a_paper_have_its_method(name):
+    ours = name in ("cifar100_best", "cifar100_fast", "cifar10_fast", "digits", "finetune")
+    config = load_config(name, {})[1]
+    assert config.model.standardize == ours != config.model.riemannian_gradient
+    assert ours or set(flatten(config.train.groups).values()) == {None}
 
 
 @pytest.mark.parametrize(
@@ -58,7 +61,8 @@ def test_settings_are_taken_in_each_form_that_flags_have():
         ("digits", {"model.clip_raduis": "2"}, "did you mean model.clip_radius"),
         ("digits", {"epochs": "2"}, "did you mean train.epochs"),
         ("digits", {"train.epochs": "1.5"}, "train.epochs must be a whole number"),
-        ("digits", {"train.epochs": "None"}, "train.epochs cannot be None"),
+        ("digits", {"train.batch_size": "None"}, "train.batch_size cannot be None"),
+        ("digits", {"train.groups.head.optimizer": "muon"}, "must be one of sgd, adam, not"),
         ("digits", {"train.steps": "0"}, "train.steps must be above 0"),
         ("digits", {"model.curvature": "-1"}, "model.curvature must be 0 or more"),
         ("digits", {"model.head": "klein"}, "model.head must be one of linear, poincare"),

@@ -49,7 +49,7 @@ def test_metric_learning_scores_recall_on_unseen_classes(variant, tmp_path, monk
     arrays = {part: (images[i], labels + 8 * i) for i, part in enumerate(["train", "val", "test"])}
     monkeypatch.chdir(EXAMPLES.parent)
     settings = {"model.pretrained": "None", "model.backbone": "examples.own_backbone:Mixer"}
-    settings |= {"model.freeze_backbone": "False", "train.backbone_rate_scale": "1"}
+    settings |= {"model.freeze_backbone": "False", "train.groups.backbone.learning_rate": "None"}
     settings |= {"data.image_size": "4", "task_args.classes_per_step": "5", "train.steps": "40"}
     settings |= {"train.log_every": "1"}
     config = load_config(f"examples/metric_learning.py:{variant}", settings)[1]

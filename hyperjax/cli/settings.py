@@ -3,12 +3,16 @@
 import runpy
 from pathlib import Path
 
+from etils import epath
 from ml_collections import ConfigDict
 
 from hyperjax import configs
 from hyperjax.config import override, parse_value
 from hyperjax.errors import UserError
 from hyperjax.experiment.checks import warn_of_unused
+from hyperjax.experiment.parts import own_code
+from hyperjax.experiment.record import read_record
+from hyperjax.experiment.run import refuse_to_import
 
 _SHIPPED = Path(configs.__file__).parent
 
@@ -55,6 +59,18 @@ def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]
         config = override(config, known[variant])
     if chosen:
         config = override(config, {"variant": ",".join(chosen)})
+    return "-".join([path.stem, *chosen]), _with_settings(config, settings)
+
+
+def stored_config(workdir: epath.Path, settings: dict[str, str], trust_code: bool) -> ConfigDict:
+    """The config of a run, with settings. Code that the user names in those needs no more trust."""
+    config = read_record(workdir).config
+    if not trust_code:
+        refuse_to_import(workdir, {k: v for k, v in own_code(config).items() if k not in settings})
+    return _with_settings(config, settings)
+
+
+def _with_settings(config: ConfigDict, settings: dict[str, str]) -> ConfigDict:
     config = override(config, {key: parse_value(key, text) for key, text in settings.items()})
     warn_of_unused(config, settings)
-    return "-".join([path.stem, *chosen]), config
+    return config

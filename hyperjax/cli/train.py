@@ -2,7 +2,8 @@
 
   hyperjax-train --config=cifar100 [--workdir=DIR] [--config.KEY=VALUE ...]
 
-hyperjax/config.py lists the keys.
+hyperjax/config.py lists the keys. With no --config, a --workdir that holds a run is resumed with
+the config that it stores.
 """
 
 import functools
@@ -10,29 +11,26 @@ import sys
 
 from absl import flags
 
-from hyperjax import console
+from hyperjax import files
 from hyperjax.cli.common import run_command
-from hyperjax.cli.settings import load_config, refuse_arguments, split_settings
+from hyperjax.cli.settings import load_config, refuse_arguments, split_settings, stored_config
 from hyperjax.experiment import train_and_evaluate
-from hyperjax.experiment.record import shares
-from hyperjax.experiment.tasks.task import task_of
 
 
 def main(settings: dict[str, str], argv: list[str]) -> None:
     refuse_arguments(argv)
-    name, config = load_config(flags.FLAGS.config, settings)
-    workdir, results = train_and_evaluate(config, flags.FLAGS.workdir, stem=f"runs/{name}")
-    key, share = next(iter(shares(results).items()))
-    score = f"{key.replace('_', ' ').capitalize()} {share:.2%}"
-    if config.train.test:
-        score += f" on {results['test_count']:,} {task_of(config).unit}"
-    if overlap := results.get("test_overlap"):
-        score += f" ({overlap:,} test images are also training images)"
-    console.say(f"{score}. The run is in {workdir}")
+    options = flags.FLAGS
+    workdir = files.absolute(options.workdir) if options.workdir else None
+    if workdir and not options["config"].present and (workdir / "config.json").exists():
+        train_and_evaluate(stored_config(workdir, settings, options.trust_code), workdir)
+    else:
+        name, config = load_config(options.config, settings)
+        train_and_evaluate(config, workdir, stem=f"runs/{name}")
 
 
 def run() -> None:
     flags.DEFINE_string("config", "digits", "A config file or a shipped name, then any :VARIANT.")
     flags.DEFINE_string("workdir", None, "A folder or a gs:// path. By default runs/NAME-HASH.")
+    flags.DEFINE_bool("trust_code", False, "Import the code that a stored config names.")
     settings, argv = split_settings(sys.argv, "--config.")
     run_command(functools.partial(main, settings), argv)

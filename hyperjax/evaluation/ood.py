@@ -48,8 +48,9 @@ def ood_scores(
 
 
 def directions(features: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-    features = np.asarray(features, np.float32)
-    return features / np.maximum(np.linalg.norm(features, axis=-1, keepdims=True), 1e-30)
+    features = np.asarray(features, np.float64)  # whose squares do not overflow
+    norms = np.linalg.norm(features, axis=-1, keepdims=True)
+    return (features / np.maximum(norms, 1e-30)).astype(np.float32)
 
 
 def threshold(held_out: Float[np.ndarray, " n"], share: float) -> float | None:

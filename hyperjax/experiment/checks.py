@@ -1,15 +1,17 @@
 """Refusing a config that cannot run, before any work is done."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import jax
 from absl import logging
 from ml_collections import ConfigDict
 
 from hyperjax import ranges
+from hyperjax.config import default_config, flatten
 from hyperjax.errors import UserError
 from hyperjax.experiment import network
+from hyperjax.experiment.optimizer import SETTINGS, Group
 from hyperjax.experiment.tasks.task import Task, shipped_tasks, task_of
 from hyperjax.experiment.values import check_values
 
@@ -25,6 +27,12 @@ def check_config(config: ConfigDict) -> Task:
     task.check()
     if model.sphere and model.clip_radius is None:
         raise UserError("model.sphere needs a radius: set model.clip_radius")
+    for key in ("model.feature_scale", "train.radius_penalty"):
+        if model.standardize and config[key] != default_config()[key]:
+            raise UserError(
+                f"standardising the features would cancel {key}. Leave that out, or set "
+                "model.standardize=False for the papers' method."
+            )
     if model.curvature_mode == "learned" and model.curvature == 0:
         raise UserError("a learned model.curvature must start above 0")
     return task
@@ -54,11 +62,25 @@ def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
         "train.epochs": config.train.steps is None,
         "augment.alternate_flips": config.augment.flip,
         "augment.reflect": config.augment.pad,
-        "train.muon_learning_rate": config.train.optimizer == "muon",
-        "train.muon_momentum": config.train.optimizer == "muon",
+        "train.head_penalty": config.model.standardize and config.model.feature_dim is None,
+        "train.muon_momentum": "muon"
+        in (config.train.optimizer, config.train.groups.filters.optimizer),
     }
-    if not network.is_hyperbolic(config):
-        used["train.ball_rate_scale"] = False
     for key in keys:
         if not used.get(key, used.get(key.split(".")[0], True)):
             logging.warning("%s has no effect with the other settings.", key)
+
+
+def warn_of_idle_groups(config: ConfigDict, table: Mapping[str, Group]) -> None:
+    """Say which optimiser settings have left their defaults, but reach no parameter."""
+    used = {
+        key
+        for group in table.values()
+        for setting, key in group.keys.items()
+        if (group.optimizer, setting) != ("muon", "weight_decay")
+    }
+    for key, default in flatten(default_config()).items():
+        is_changed = key.endswith(SETTINGS) and config[key] not in (default, None)
+        # A frozen backbone's rate is kept for when it trains.
+        if is_changed and key not in used and ("backbone" in table or "backbone" not in key):
+            logging.warning("%s reaches no parameter: see the table of optimiser groups.", key)

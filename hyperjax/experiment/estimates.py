@@ -1,11 +1,12 @@
-"""What a new run measures on the features that it starts with: their scale, and a curvature."""
+"""What a new run measures on the features that it starts with: their statistics and a curvature."""
 
 import dataclasses
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Float
 
-from hyperjax import pytrees
+from hyperjax import data
 from hyperjax.errors import UserError
 from hyperjax.experiment import stepping
 from hyperjax.experiment.frozen import Frozen
@@ -15,32 +16,70 @@ from hyperjax.experiment.run import Run
 from hyperjax.manifolds import hyperbolicity
 
 _IMAGES = 5000
+_BLOCK = 2**22  # numbers that are widened to float64 at once
+_SILENCING_SCALE = 1e30  # for a column that is constant, whose weights training never sets
 
 
 def with_estimates(plan: Plan, may_stop: Callable[[], None]) -> Plan:
-    record, split, model = plan.record, plan.dataset.train, plan.record.config.model
-    if not plan.to_estimate:
-        return plan
-    network, variables = network_of(record), stepping.first_variables(plan)
-    frozen = Frozen.of(record, network, variables)
-    run = Run(plan.workdir, record, network, variables, 0, frozen)
-    sample = np.random.default_rng(run.config.seed).permutation(len(split.labels))[:_IMAGES]
-    images = split.take(sample).images
-    if frozen:  # the long part, after which the run finds the features in the cache
-        frozen.features(images, "Features", may_stop=may_stop)
-    features = run.on_inputs(images, "Features").features
-    if "feature_norm" in plan.to_estimate:
-        if not (norm := float(np.linalg.norm(features, axis=-1).mean())) > 0:
-            raise UserError(f"the features have a mean norm of {norm}, which no factor can change")
-        # Rounded, so that hosts and machines agree.
-        record = dataclasses.replace(record, norm_factor=float(f"{model.feature_norm / norm:.4g}"))
-    if "curvature" in plan.to_estimate:
-        delta = hyperbolicity.estimate_relative_delta(features, seed=run.config.seed, draws=3).mean
-        if not delta > 0:
-            raise UserError(f"the features' relative δ is {delta}, which suggests no curvature")
-        c = float(hyperbolicity.curvature_from_relative_delta(delta))
-        record = dataclasses.replace(record, initial_curvature=c)
-        # Points on the ball know their c.
-        shapes = variable_shapes(network_of(record), record.preprocessing.shape)
-        return dataclasses.replace(plan, record=record, shapes=shapes)
-    return dataclasses.replace(plan, record=record, given=pytrees.flatten(variables))
+    if "statistics" in plan.to_estimate:
+        plan = _with_statistics(plan, may_stop)
+    return _with_curvature(plan, may_stop) if "curvature" in plan.to_estimate else plan
+
+
+def _with_statistics(plan: Plan, may_stop: Callable[[], None]) -> Plan:
+    """Inputs that training cannot change are standardised once and for all."""
+    if plan.record.preprocessing.takes_features:
+        # Every row counts, since one huge value that a sample missed would stay huge.
+        mean, variance = _moments(plan.dataset.train.images)
+        scale = np.sqrt(variance * np.count_nonzero(variance))  # columns may have any units
+    else:
+        frozen = _first_run(plan).frozen
+        assert frozen is not None
+        mean, variance = _moments(frozen.features(_sample(plan), "Features", may_stop=may_stop))
+        scale = np.full_like(mean, np.sqrt(variance.sum()))
+    if not variance.any():
+        raise UserError(
+            "All training images have the same features, so no class can be told apart."
+        )
+    limits = np.finfo(np.float32)
+    scale = np.where(scale > 0, scale, _SILENCING_SCALE).clip(limits.tiny, limits.max)
+    prefix = f"batch_stats.{network_of(plan.record).fixed_statistics}"
+    measured = {f"{prefix}.mean": mean.astype("f4"), f"{prefix}.scale": scale.astype("f4")}
+    return dataclasses.replace(plan, given=plan.given | measured)
+
+
+def _moments(rows: data.Images) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, " d"]]:
+    """The mean and the variance of each column. That of a constant column is exactly 0."""
+    count, width = len(rows), rows.shape[-1]
+    origin, step = rows[:1].reshape(width).astype(np.float64), max(_BLOCK // width, 1)
+    total, squares = np.zeros((2, width))
+    for start in range(0, count, step):
+        block = rows[start : start + step].reshape(-1, width) - origin
+        total, squares = total + block.sum(0), squares + np.square(block).sum(0)
+    return origin + total / count, np.maximum(squares / count - (total / count) ** 2, 0)
+
+
+def _with_curvature(plan: Plan, may_stop: Callable[[], None]) -> Plan:
+    run, images = _first_run(plan), _sample(plan)
+    if run.frozen:  # the long part, after which the run finds the features in the cache
+        run.frozen.features(images, "Features", may_stop=may_stop)
+    features = run.standardized(run.on_inputs(images, "Features").features)
+    delta = hyperbolicity.estimate_relative_delta(features, seed=run.config.seed, draws=3).mean
+    if not delta > 0:
+        raise UserError(f"the features' relative δ is {delta}, which suggests no curvature")
+    c = float(hyperbolicity.curvature_from_relative_delta(delta))
+    record = dataclasses.replace(plan.record, initial_curvature=c)
+    # Points on the ball know their c.
+    shapes = variable_shapes(network_of(record), record.preprocessing.shape)
+    return dataclasses.replace(plan, record=record, shapes=shapes)
+
+
+def _first_run(plan: Plan) -> Run:
+    network, variables = network_of(plan.record), stepping.first_variables(plan)
+    frozen = Frozen.of(plan.record, network, variables)
+    return Run(plan.workdir, plan.record, network, variables, 0, frozen)
+
+
+def _sample(plan: Plan) -> data.Images:
+    split, random = plan.dataset.train, np.random.default_rng(plan.record.config.seed)
+    return split.take(random.permutation(len(split.labels))[:_IMAGES]).images

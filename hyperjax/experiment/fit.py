@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from hyperjax import data, parallel
 from hyperjax.errors import UserError
-from hyperjax.experiment import seen, stepping
+from hyperjax.experiment import optimizer, seen, stepping
 from hyperjax.experiment.frozen import Frozen
 from hyperjax.experiment.monitor import Monitor
 from hyperjax.experiment.network import network_of
@@ -57,6 +57,7 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
             steps_per_dispatch=stepping.steps_per_dispatch(run.config),
             on_metrics=monitor.log_step,
             received_signal=received_signal,
+            advice=optimizer.advice_on_divergence(plan.groups),
         )
         for step, state, signal in pauses:
             latest = frozen.joined(state.weights) if frozen else state.weights
@@ -65,7 +66,7 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
             if not train.keep_best or best_score == _NOT_VALIDATED:
                 weights = latest
             if validation and step in validations:
-                scores = score(plan.task, current, validation, "validation")
+                scores, _ = score(plan.task, current, validation, "validation")
                 monitor.log_validation(step, scores)
                 if (main := np.float32(next(iter(scores.values())))) > best_score:
                     best_score, weights = main, latest
@@ -77,16 +78,16 @@ def fit(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | None
     return dataclasses.replace(run, variables=weights, step=total), resumed_from
 
 
-def score(task: Task, run: Run, split: data.Split, part: str) -> dict[str, float]:
-    """The task's shares, the main one first; and for the test, what they are shares of."""
+def score(
+    task: Task, run: Run, split: data.Split, part: str
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The task's scores, the main one first; and their count, with any interval."""
     scores = task.score(run, split, part)
     shares = {name: float(x) for name, x in scores.items() if name not in ABOUT_SCORES}
     if not shares or not all(0 <= share <= 1 for share in shares.values()):
         raise UserError(f"a task's scores must be shares from 0 to 1, not {shares}")
-    if part != "test":
-        return shares
     interval = {"interval": float(scores["interval"])} if "interval" in scores else {}
-    return shares | interval | {"count": int(scores.get("count", len(split.labels)))}
+    return shares, interval | {"count": int(scores.get("count", len(split.labels)))}
 
 
 def _open(plan: Plan, step: int) -> None:

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from hyperjax import console, parallel
-from hyperjax.experiment.optimizer import learning_rate
+from hyperjax.experiment import optimizer
 from hyperjax.experiment.prepare import Plan
 from hyperjax.experiment.run import Run
 from hyperjax.training.logs import Logs
@@ -17,7 +17,8 @@ _TRACKED_STEPS = 40
 
 class Monitor:
     def __init__(self, run: Run, plan: Plan) -> None:
-        split, total, rate = plan.dataset.train, plan.steps, learning_rate(run.config, plan.steps)
+        split, total = plan.dataset.train, plan.steps
+        rate = optimizer.learning_rate(run.config, total, run.config.train.learning_rate)
         self._images_per_step = plan.task.images_per_step
         self._config, self._first, self._total = run.config, run.step, total
         self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
@@ -30,6 +31,7 @@ class Monitor:
         self._labels, self._images = labels[:count].tolist(), split.images[firsts[:count]]
         self._status = {"loss": "?", "images/s": "?"}
         console.say(_describe(run))
+        console.say(optimizer.describe(plan.groups))
         self._bar = console.progress_bar(
             "train", total=total, initial=run.step, unit="step", mininterval=1
         )

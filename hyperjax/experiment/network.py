@@ -15,6 +15,7 @@ from hyperjax.experiment import parts
 from hyperjax.experiment.record import Record
 from hyperjax.experiment.tasks.task import task_of
 from hyperjax.models.calling import MODES
+from hyperjax.nn import standard_norm
 from hyperjax.training.step import Variables
 
 # The paper's baseline projects embeddings to this share of the ball's radius.
@@ -28,18 +29,22 @@ def network_of(record: Record, dtype: str = "float32") -> models.Network:
     clip_radius = model.clip_radius
     if clip_radius is None and hyperbolic and c > 0:
         clip_radius = math.atanh(_BASELINE_RADIUS) / math.sqrt(c)
+    norm = standard_norm(c if hyperbolic else 0, model.clip_radius) if model.standardize else None
+    head_c = c if norm is None else c * norm**2  # The head works in units of that norm.
     return models.Network(
         backbone=backbone_of(config, dtype),
-        head=head_of(config, len(record.class_names), c) if has_head else None,
+        head=head_of(config, len(record.class_names), head_c) if has_head else None,
         mean=record.preprocessing.mean,
         std=record.preprocessing.std,
         projection_dim=None if "feature_dim" in model_keys(config) else model.feature_dim,
-        feature_scale=model.feature_scale * record.norm_factor,
+        feature_scale=model.feature_scale,
         c=c if hyperbolic else None,
         learn_curvature=hyperbolic and model.curvature_mode == "learned",
         clip_radius=clip_radius,
         sphere=model.sphere,
         riemannian_gradient=model.riemannian_gradient,
+        norm=norm,
+        fixed_backbone=model.freeze_backbone or record.preprocessing.takes_features,
     )
 
 

@@ -1,7 +1,8 @@
-"""The optimiser that a config describes, with one of its own for each kind of parameter."""
+"""The table of optimiser groups: which parameters train with which optimiser, rate and decay."""
 
-import functools
+import collections
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import optax
@@ -9,14 +10,60 @@ from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from hyperjax.optim import OnBall, muon, riemannian_adam, riemannian_sgd
+from hyperjax.report.tables import Table
 from hyperjax.training import schedules
 
+#: Each group, and the wider one whose settings it takes where its own are None.
+PARENTS = {"backbone": "rest", "filters": "backbone", "head": "rest", "ball": "head"}
+SETTINGS = ("optimizer", "learning_rate", "weight_decay")
 
-def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:
+
+class Group(NamedTuple):
+    """One row of the table. `keys` names the config's key that decided each setting."""
+
+    optimizer: str
+    learning_rate: float
+    weight_decay: float
+    keys: dict[str, str]
+    size: int
+
+
+def groups(config: ConfigDict, params: PyTree) -> dict[str, Group]:
+    """The groups that have parameters to train. Their names key the optimiser's checkpoint."""
+    keys, sizes = _deciding_keys(config), collections.Counter[str]()
+    for name, node in zip(*map(_nodes, (_labels(keys, params), params)), strict=True):
+        sizes[name] += sum(array.size for array in jax.tree.leaves(node))
+    table = {}
+    for name in filter(sizes.__contains__, keys):
+        kind, rate, decay = (config[keys[name][setting]] for setting in SETTINGS)
+        if kind == "muon":  # It takes only matrices, whose norm it fixes in place of decay.
+            kind, decay = ("muon", 0.0) if name == "filters" else ("sgd", decay)
+        table[name] = Group(kind, rate, decay, keys[name], sizes[name])
+    return table
+
+
+def optimizer(
+    config: ConfigDict, table: Mapping[str, Group], steps: int
+) -> optax.GradientTransformation:
+    train = config.train
+
+    def build(group: Group) -> optax.GradientTransformation:
+        rate = learning_rate(config, steps, group.learning_rate)
+        if group.optimizer == "muon":
+            return muon(rate, train.muon_momentum)
+        if group.optimizer == "adam":
+            return riemannian_adam(rate, weight_decay=group.weight_decay)
+        return riemannian_sgd(rate, train.momentum, train.nesterov, group.weight_decay)
+
+    optimizers = {name: build(group) for name, group in table.items()}
+    return optax.partition(optimizers, lambda params: _labels(table, params))
+
+
+def learning_rate(config: ConfigDict, steps: int, peak: float) -> optax.Schedule:
     train = config.train
     return schedules.schedule(
         train.schedule,
-        train.learning_rate,
+        peak,
         steps,
         warmup=train.warmup,
         decay_every=train.decay_every,
@@ -24,52 +71,58 @@ def learning_rate(config: ConfigDict, steps: int) -> optax.Schedule:
     )
 
 
-def optimizer(
-    config: ConfigDict, rate: optax.Schedule, num_classes: int
-) -> optax.GradientTransformation:
-    train = config.train
-    sgd = functools.partial(riemannian_sgd, momentum=train.momentum, nesterov=train.nesterov)
-    kind = riemannian_adam if train.optimizer == "adam" else sgd
-
-    def at(scale: float, decay: float) -> optax.GradientTransformation:
-        return kind(schedules.scaled(rate, scale), weight_decay=train.weight_decay * decay)
-
-    head = min(num_classes / (train.tuned_classes or num_classes), 1)
-    # The groups name the optimiser's state in a checkpoint, so each is there only if it differs.
-    groups = {
-        "rest": at(head, 1 / head),
-        "backbone": at(train.backbone_rate_scale, train.decay_backbone),
-    }
-    if train.ball_rate_scale != 1:
-        groups["ball"] = at(head * train.ball_rate_scale, 1 / head)
-    if config.model.freeze_backbone:
-        groups["backbone"] = optax.set_to_zero()
-    if train.optimizer == "muon":
-        scale = train.muon_learning_rate / train.learning_rate
-        groups["filters"] = muon(schedules.scaled(rate, scale), train.muon_momentum)
-    return by_group(groups)
+def describe(table: Mapping[str, Group]) -> str:
+    columns = ["Group", "Parameters", "Optimiser", "Rate", "Weight decay", "The rate's key"]
+    rows = [
+        [name, f"{size:,}", kind, f"{rate:.4g}", f"{decay:.4g}", keys["learning_rate"]]
+        for name, (kind, rate, decay, keys, size) in table.items()
+    ]
+    return str(Table("Optimiser groups", columns, rows))
 
 
-def by_group(
-    optimizers: Mapping[str, optax.GradientTransformation],
-) -> optax.GradientTransformation:
-    """Give each parameter to the optimiser of the narrowest group that it is in.
+def advice_on_divergence(table: Mapping[str, Group]) -> str:
+    by_key = collections.defaultdict(list)
+    for name, group in table.items():
+        by_key[group.keys["learning_rate"], group.learning_rate].append(name)
+    rates = [f"{key} is {rate:.4g} ({', '.join(names)})" for (key, rate), names in by_key.items()]
+    return f"Try a lower rate: {'; '.join(rates)}."
 
-    "backbone" and "rest" are required. "filters" takes the backbone's convolution kernels and the
-    projection's matrix, and "ball" takes the head's points on the ball.
-    """
 
-    def group(path: tuple, node: PyTree) -> str:
-        is_filter = (path[0].key, getattr(node, "ndim", 0)) in (("backbone", 4), ("projection", 2))
-        if is_filter and path[-1] == jax.tree_util.DictKey("kernel") and "filters" in optimizers:
-            return "filters"
-        if path[0].key == "backbone":
-            return "backbone"
-        return "ball" if isinstance(node, OnBall) and "ball" in optimizers else "rest"
+def _deciding_keys(config: ConfigDict) -> dict[str, dict[str, str]]:
+    """For each group that stands apart from its parent, the key that decides each setting."""
+    keys = {"rest": {setting: f"train.{setting}" for setting in SETTINGS}}
+    apart = ["rest"]
+    for name, parent in PARENTS.items():
+        own = {setting: f"train.groups.{name}.{setting}" for setting in SETTINGS}
+        own = {setting: key for setting, key in own.items() if config[key] is not None}
+        if name == "filters" and config.train.optimizer == "muon":
+            own.setdefault("optimizer", "train.optimizer")
+        keys[name] = keys[parent] | own
+        if own or name == "backbone":
+            apart.append(name)
+    return {name: keys[name] for name in apart}
 
-    return optax.partition(
-        dict(optimizers),
-        lambda params: jax.tree.map_with_path(
-            group, params, is_leaf=lambda node: isinstance(node, OnBall)
-        ),
-    )
+
+def _labels(names: Mapping[str, object], params: PyTree) -> PyTree:
+    """For each parameter, the narrowest group among `names` that it belongs to."""
+
+    def label(path: tuple, node: PyTree) -> str:
+        module, is_kernel = path[0].key, path[-1] == jax.tree_util.DictKey("kernel")
+        is_filter = (module, getattr(node, "ndim", 0)) in (("backbone", 4), ("projection", 2))
+        belongs = {
+            "filters": is_filter and is_kernel,
+            "backbone": module == "backbone",
+            "ball": isinstance(node, OnBall),
+            "head": module in ("head", "gain"),
+        }
+        return next((name for name in belongs if belongs[name] and name in names), "rest")
+
+    return jax.tree.map_with_path(label, params, is_leaf=_is_points)
+
+
+def _nodes(tree: PyTree) -> list[PyTree]:
+    return jax.tree.leaves(tree, is_leaf=_is_points)
+
+
+def _is_points(node: PyTree) -> bool:
+    return isinstance(node, OnBall)

@@ -15,8 +15,9 @@ from hyperjax.config import experiment_keys
 from hyperjax.data.feeds.feed import scaled_shape
 from hyperjax.data.splitting import is_among
 from hyperjax.errors import UserError
-from hyperjax.experiment import parts, seen, warm_start
-from hyperjax.experiment.checks import check_config, check_size
+from hyperjax.experiment import optimizer, parts, seen, warm_start
+from hyperjax.experiment.checks import check_config, check_size, warn_of_idle_groups
+from hyperjax.experiment.frozen import split_off
 from hyperjax.experiment.network import network_of, variable_shapes
 from hyperjax.experiment.record import Record, read_record
 from hyperjax.experiment.resolve import resolve
@@ -28,7 +29,7 @@ from hyperjax.models.pretrained import Pretrained
 from hyperjax.training.checkpoints import saved_steps
 from hyperjax.training.step import Variables
 
-_SETTLED = ("initial_curvature", "norm_factor", "first_format")  # at a run's first start
+_SETTLED = ("initial_curvature", "first_format")  # at a run's first start
 _SAMPLED_PIXELS = 2**21  # for a backbone that computes some of its variables from the data
 
 
@@ -40,7 +41,7 @@ class Plan:
         shapes: Those of the network's variables.
         given: By dotted name, the initial variables that are not random.
         before: In a warm start, the images that those variables have seen.
-        to_estimate: The keys of `model` whose value has yet to be measured on the first features.
+        to_estimate: Which of "statistics" and "curvature" are yet to be measured on the features.
     """
 
     workdir: epath.Path
@@ -57,6 +58,12 @@ class Plan:
     @property
     def steps(self) -> int:
         return self.task.total_steps(len(self.dataset.train.labels))
+
+    @property
+    def groups(self) -> dict[str, optimizer.Group]:
+        config = self.record.config
+        trained = split_off(self.shapes)[1] if config.model.freeze_backbone else self.shapes
+        return optimizer.groups(config, trained["params"])
 
     @property
     def held_out(self) -> np.ndarray:
@@ -94,20 +101,28 @@ def prepare(
     _check_data(task, dataset)
 
     network = network_of(record)
+    if network.norm and network.fixed_statistics != "statistics" and task.images_per_step < 2:
+        raise UserError(
+            "one image has no spread to standardise by: raise train.batch_size, or set "
+            "model.standardize=False"
+        )
     shapes = variable_shapes(network, record.preprocessing.shape)
     _check_growth(record, shapes)
     given = _of_backbone(model.variables) if model else {}
     if hasattr(type(network.backbone), "variables_from"):
         given |= _of_backbone(network.backbone.variables_from(_sample(dataset.train, record)))
-    wanted = {"feature_norm": config.model.feature_norm}
-    wanted["curvature"] = config.model.curvature_mode == "estimated" and not warm
-    to_estimate = {key for key, is_wanted in wanted.items() if is_wanted and not stored}
+    to_estimate = set()
+    if network.fixed_statistics and not saved_steps(path / "checkpoints"):
+        to_estimate.add("statistics")
+    if config.model.curvature_mode == "estimated" and not (warm or stored):
+        to_estimate.add("curvature")
     feed = task.feed(dataset.train)
     plan = Plan(path, record, task, dataset, feed, shapes, given, before, to_estimate, "")
     if before and dataset.validation:
         overlap = dataset.overlap | {"validation": int(np.sum(~plan.held_out))}
         dataset = dataclasses.replace(dataset, overlap=overlap)
     plan = dataclasses.replace(plan, dataset=dataset, description=dataset.describe())
+    warn_of_idle_groups(config, plan.groups)
     return _with_weights_of(warm, plan) if warm else plan
 
 
@@ -138,11 +153,9 @@ def _with_weights_of(warm: WarmStart, plan: Plan) -> Plan:
     plan = dataclasses.replace(
         plan, given=plan.given | taken, description=f"{plan.description}\n{line}"
     )
-    if any(key.startswith(("params.head.", "params.projection.")) for key in flat.keys() - taken):
-        return plan
-    # What follows the backbone has learned on features of this scale.
-    record = dataclasses.replace(record, norm_factor=warm.record.norm_factor)
-    return dataclasses.replace(plan, record=record, to_estimate=set())
+    if f"batch_stats.{network_of(record).fixed_statistics}.mean" in taken:
+        return dataclasses.replace(plan, to_estimate=set())
+    return plan
 
 
 def _read(

@@ -8,16 +8,17 @@ from typing import Any
 
 from etils import epath
 from ml_collections import ConfigDict
+from scipy.special import bdtrc
 
 from hyperjax import files
-from hyperjax.config import default_config, experiment_keys, from_dict
+from hyperjax.config import experiment_keys, from_dict
 from hyperjax.data import Dataset, Earlier, Preprocessing, Taxonomy
 from hyperjax.errors import UserError
+from hyperjax.experiment.migrations import FORMAT_VERSION, migrate
 from hyperjax.experiment.values import check_values
 
 IN_MEMORY = "in memory"  # the `data.name` of a run that was given arrays
-FORMAT_VERSION = 2
-ABOUT_SCORES = ("count", "interval", "overlap")
+ABOUT_SCORES = ("count", "interval", "overlap", "majority_accuracy")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,6 @@ class Record:
     contents: str | None  # a hash of all the data's bytes; None until a format 1 run is resumed
     first_label: int | None = None  # the number that the first line of `classes.txt` named
     taxonomy: Taxonomy | None = None
-    norm_factor: float = 1.0  # which brings the first features to `model.feature_norm`
     first_format: int = FORMAT_VERSION  # the one that the run began in
 
     @property
@@ -48,13 +48,7 @@ class Record:
         return experiment_keys(self.config) | contents
 
     def digest(self) -> str:
-        """A hash of the identity that stays the same from release to release.
-
-        It leaves out the keys that have the default which they were introduced with.
-        """
-        first = experiment_keys(default_config()) | {"model.riemannian_gradient": True}
-        chosen = {k: v for k, v in self.identity().items() if k not in first or v != first[k]}
-        return hashlib.sha256(json.dumps(chosen, sort_keys=True).encode()).hexdigest()
+        return hashlib.sha256(json.dumps(self.identity(), sort_keys=True).encode()).hexdigest()
 
 
 def read_record(workdir: epath.Path) -> Record:
@@ -66,14 +60,13 @@ def read_record(workdir: epath.Path) -> Record:
         version, facts = stored.pop("format_version"), stored.pop("run")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(f"{path} is damaged, or was not written by hyperjax") from error
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         raise UserError(
             f"{workdir} has format {version}, and this hyperjax reads up to {FORMAT_VERSION}: "
             "upgrade it"
         )
     try:
-        if version == 1:
-            facts |= {"contents": None, "first_format": 1}
+        migrate(version, stored, facts)
         config = from_dict(stored)
         check_values(config, limits=False)
         return _record(config, **facts)
@@ -88,7 +81,7 @@ def _record(
     record = Record(config, tuple(class_names), Preprocessing(**preprocessing), **facts)
     inputs = record.preprocessing
     (height, width, channels), mean, std = inputs.shape, inputs.mean, inputs.std
-    positive = [height, width, channels, inputs.crop_fraction, *std, record.norm_factor]
+    positive = [height, width, channels, inputs.crop_fraction, *std]
     if not (
         all(isinstance(text, str) for text in [*class_names, record.fingerprints["data"]])
         and all(type(number) is int for number in inputs.shape)
@@ -125,6 +118,25 @@ def shares(results: dict[str, Any]) -> dict[str, float]:
         for key, value in results.items()
         if key.startswith(("test_", "validation_")) and key.split("_", 1)[1] not in ABOUT_SCORES
     }
+
+
+def failure_to_learn(results: dict[str, Any]) -> str | None:
+    """A sentence for a run whose score does not show that it beats a constant answer."""
+    part = "test" if "test_accuracy" in results else "validation"
+    if (majority := results.get(f"{part}_majority_accuracy")) is None:
+        return None
+    accuracy, count = results[f"{part}_accuracy"], results[f"{part}_count"]
+    if interval := results.get(f"{part}_interval"):
+        is_better = accuracy - interval > majority
+    else:  # The chance of so many right answers, at the majority's accuracy, is under 5%.
+        is_better = bdtrc(round(accuracy * count) - 1, count, majority) < 0.05
+    if is_better:
+        return None
+    comparison = "no better than" if accuracy <= majority else "within chance of"
+    return (
+        f"This run has not been shown to learn: its {part} accuracy of {accuracy:.2%} is "
+        f"{comparison} the {majority:.2%} of always answering the commonest class."
+    )
 
 
 def write_record(workdir: epath.Path, record: Record) -> None:

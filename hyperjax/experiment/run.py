@@ -18,7 +18,7 @@ from hyperjax.experiment import parts, seen
 from hyperjax.experiment.frozen import Frozen, split_off
 from hyperjax.experiment.inference import apply_to_pixels, bound_method
 from hyperjax.experiment.network import network_of, variable_shapes
-from hyperjax.experiment.record import Record, read_record, read_results
+from hyperjax.experiment.record import Record, failure_to_learn, read_record, read_results
 from hyperjax.experiment.tasks.task import Task, task_of
 from hyperjax.models import Network, Outputs
 from hyperjax.training import checkpoints
@@ -62,6 +62,10 @@ class Run:
             inputs = self.frozen.features(inputs, description)
             forward = bound_method(self.network, "__call__", split_off(self.variables)[1])
         return apply_to_pixels(Partial(_then, Partial(keep), forward), inputs, description)
+
+    def standardized(self, features: np.ndarray) -> np.ndarray:
+        """The `features` of some outputs, as they are just before clipping."""
+        return np.asarray(self.network.apply(self.variables, features, method="standardize"))
 
     @property
     def uncached(self) -> "Run":
@@ -107,9 +111,12 @@ class Run:
     @property
     def notes(self) -> list[str]:
         """What a reader of any result of this run must know."""
-        unfinished = f"This run has not finished. Its checkpoint is of step {self.step:,}."
+        if (results := read_results(self.workdir)) is None:
+            outcome = f"This run has not finished. Its checkpoint is of step {self.step:,}."
+        else:
+            outcome = failure_to_learn(results) or ""
         changed = [f"The source of {name} has changed since training." for name in _changed(self)]
-        return [unfinished] * (read_results(self.workdir) is None) + changed
+        return [outcome, *changed] if outcome else changed
 
     def dataset(self, source: data.Source | None = None) -> data.Dataset:
         """The run's data, from `source` if it has moved or was in memory."""
@@ -133,11 +140,8 @@ def load(workdir: epath.PathLike, *, trust_code: bool = False) -> Run:
     """
     workdir = files.absolute(workdir)
     record = read_record(workdir)
-    if (needed := code_to_load(record)) and not trust_code:
-        raise UserError(
-            f"opening {workdir} would import {', '.join(needed.values())}. If you trust that code, "
-            "pass --trust_code, or in Python trust_code=True."
-        )
+    if not trust_code:
+        refuse_to_import(workdir, code_to_load(record))
     network = network_of(record)
     template = variable_shapes(network, record.preprocessing.shape)
     step, variables = read_weights(workdir, template)
@@ -150,6 +154,15 @@ def load(workdir: epath.PathLike, *, trust_code: bool = False) -> Run:
                 "is not known to give the same outputs. Restore the version of that time."
             )
     return run
+
+
+def refuse_to_import(workdir: epath.Path, code: dict[str, str]) -> None:
+    """A work directory is data, so what it names is imported only on the user's word."""
+    if code:
+        raise UserError(
+            f"opening {workdir} would import {', '.join(code.values())}. If you trust that code, "
+            "pass --trust_code, or in Python trust_code=True."
+        )
 
 
 def read_weights(workdir: epath.Path, template: Variables | None) -> tuple[int, Variables]:

@@ -11,7 +11,7 @@ from hyperjax import data, parallel, pytrees
 from hyperjax.experiment.frozen import Frozen, split_off
 from hyperjax.experiment.network import initial_variables, network_of
 from hyperjax.experiment.objective import objective
-from hyperjax.experiment.optimizer import learning_rate, optimizer
+from hyperjax.experiment.optimizer import optimizer
 from hyperjax.experiment.prepare import Plan
 from hyperjax.training.step import State, Step, Variables, initial_state, make_step
 
@@ -31,7 +31,7 @@ def stages(
         feeds = {first: frozen.within(feed, network) for first, feed in feeds.items()}
     step = functools.partial(
         make_step,
-        loss=objective(plan.task, network),
+        loss=objective(plan.task, network, len(plan.dataset.train.labels)),
         optimizer=_optimizer(plan),
         average_decay=config.train.average_decay,
         watched=lambda gradients: gradients.get("backbone", gradients),
@@ -81,5 +81,4 @@ def _state(plan: Plan, seed: int, variables: Variables) -> State:
 
 
 def _optimizer(plan: Plan) -> optax.GradientTransformation:
-    config = plan.record.config
-    return optimizer(config, learning_rate(config, plan.steps), len(plan.record.class_names))
+    return optimizer(plan.record.config, plan.groups, plan.steps)

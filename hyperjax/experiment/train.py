@@ -11,7 +11,7 @@ from hyperjax.experiment import reference
 from hyperjax.experiment.estimates import with_estimates
 from hyperjax.experiment.fit import fit, score
 from hyperjax.experiment.prepare import Plan, prepare
-from hyperjax.experiment.record import read_results
+from hyperjax.experiment.record import failure_to_learn, read_results, shares
 from hyperjax.experiment.run import Run, code_to_load
 from hyperjax.experiment.workdir import claim
 from hyperjax.training import signals
@@ -47,7 +47,19 @@ def train_and_evaluate(
         known = reference.measure(run, plan)
         parallel.on_leader(lambda: _finish(run, known, results))
         signals.stop_if_asked(received_signal, run.step)  # a sweep must not go on
+    console.say(_outcome(plan, results))
     return plan.workdir, results
+
+
+def _outcome(plan: Plan, results: dict[str, Any]) -> str:
+    key, value = next(iter(shares(results).items()))
+    line = f"{key.replace('_', ' ').capitalize()} {value:.2%}"
+    if plan.record.config.train.test:
+        line += f" on {results['test_count']:,} {plan.task.unit}"
+    if overlap := results.get("test_overlap"):
+        line += f" ({overlap:,} test images are also training images)"
+    line += f". The run is in {plan.workdir}"
+    return f"{line}\n{failure}" if (failure := failure_to_learn(results)) else line
 
 
 def _finish(run: Run, known: reference.Reference, results: dict[str, Any]) -> None:
@@ -61,6 +73,10 @@ def final_scores(run: Run, plan: Plan) -> dict[str, Any]:
     splits = {"test": dataset.test if run.config.train.test else None}
     for part, split in (splits | {"validation": dataset.validation}).items():
         if split is not None:
-            scores = score(plan.task, run, split, part) | {"overlap": dataset.overlap[part]}
+            scores, about = score(plan.task, run, split, part)
+            scores |= about | {"overlap": dataset.overlap[part]}
+            majority = plan.task.majority_accuracy(dataset.train, split)
+            if majority is not None and "accuracy" in scores:
+                scores["majority_accuracy"] = majority
             results |= {f"{part}_{name}": value for name, value in scores.items()}
     return results

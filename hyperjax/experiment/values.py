@@ -28,7 +28,8 @@ _ACCEPTED: dict[type, Any] = {
     bool: bool | int,
     tuple: tuple,
 }
-_MAY_BE_NONE = ("model.clip_radius", "data.crop_fraction")  # besides those that are None by default
+# These may be None, as may the keys that are None by default.
+_MAY_BE_NONE = ("model.clip_radius", "data.crop_fraction", "train.epochs", "train.groups.")
 _RESERVED = ("run", "format_version")  # in config.json
 
 
@@ -38,7 +39,7 @@ def check_values(config: ConfigDict, limits: bool = True) -> None:
         if key not in defaults:
             _check_own(key, value)
         elif value is None:
-            if defaults[key] is not None and key not in _MAY_BE_NONE:
+            if defaults[key] is not None and not key.startswith(_MAY_BE_NONE):
                 raise UserError(f"{key} cannot be None")
         elif value == "":  # an unset shell variable, more likely than not
             raise UserError(f"{key} is empty")

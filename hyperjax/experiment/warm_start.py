@@ -19,6 +19,9 @@ from hyperjax.training import checkpoints
 
 Flat = dict[str, np.ndarray]
 
+# Modules that mean nothing without another, and so are taken or left with it.
+_BELONGS_TO = {"gain": "head", "statistics": "head", "input_statistics": "projection"}
+
 
 class WarmStart(NamedTuple):
     """The other run. Its weights are read as plain arrays, so none of its code is imported."""
@@ -74,16 +77,18 @@ class WarmStart(NamedTuple):
                 "its config."
             )
         if record.initial_curvature != self.record.initial_curvature:  # it is a ratio to that
-            taken = {key: taken[key] for key in taken.keys() - _in("learned_curvature", taken)}
+            taken = _without(taken, "learned_curvature")
         if _head(record) != _head(self.record) or _in("head", shapes) - taken.keys():
-            taken = {key: taken[key] for key in taken.keys() - _in("head", taken)}
+            taken = _without(taken, "head")
+        if {key for key in _in("projection", shapes) - taken.keys() if key.startswith("params")}:
+            taken = _without(taken, "projection")
         return taken
 
 
 def describe(source: str, taken: Collection[str], everything: Collection[str]) -> str:
     """Which parts come from the other run, and which start afresh."""
     lines: dict[bool, list[str]] = {True: [], False: []}
-    for part in dict.fromkeys(key.split(".")[1] for key in everything):
+    for part in sorted(set(map(_part, everything))):
         keys = _in(part, everything)
         if fresh := sorted(re.sub(r"^\w+\.", "", key) for key in keys - set(taken)):
             lines[False].append(f"the {part}" if len(fresh) == len(keys) else listed(fresh))
@@ -93,10 +98,21 @@ def describe(source: str, taken: Collection[str], everything: Collection[str]) -
     return f"From {source}: {took}. Starting afresh: {afresh}."
 
 
+def _part(key: str) -> str:
+    module = key.split(".")[1]
+    return _BELONGS_TO.get(module, module)
+
+
 def _in(part: str, keys: Collection[str]) -> set[str]:
-    return {key for key in keys if key.split(".")[1] == part}
+    return {key for key in keys if _part(key) == part}
+
+
+def _without(weights: Flat, part: str) -> Flat:
+    return {key: value for key, value in weights.items() if _part(key) != part}
 
 
 def _head(record: Record) -> tuple:
-    """A head's numbers mean something else for other classes, or on another ball."""
-    return record.config.model.head, record.class_names, record.initial_curvature
+    """A head's numbers mean something else for other classes, on another ball or in other units."""
+    model = record.config.model
+    units = (model.clip_radius,) if model.standardize else None
+    return model.head, record.class_names, record.initial_curvature, units

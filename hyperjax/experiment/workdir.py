@@ -1,6 +1,7 @@
 """Keeping two experiments, and two running commands, out of one work directory."""
 
 import contextlib
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +18,19 @@ _LENGTH = {"train.steps", "train.epochs"}
 
 
 def default_path(stem: str, record: Record) -> epath.Path:
-    return epath.Path(f"{stem}-{record.digest()[:8]}")
+    """`STEM-HASH`, or the directory of that form which already holds this experiment.
+
+    Another release may have given it another hash, since a new key changes all of them.
+    """
+    path = epath.Path(f"{stem}-{record.digest()[:8]}")
+    if path.exists() or not path.parent.exists():
+        return path
+    form = re.compile(re.escape(path.name[:-8]) + "[0-9a-f]{8}")
+    for other in sorted(each for each in path.parent.iterdir() if form.fullmatch(each.name)):
+        with contextlib.suppress(UserError):
+            if read_record(other).identity() == record.identity():
+                return other
+    return path
 
 
 def check_same_experiment(workdir: epath.Path, record: Record) -> None:

@@ -1,5 +1,7 @@
 """Classifying by the nearest prototype: the midpoint of a few examples, or a learned point."""
 
+from typing import ClassVar
+
 import flax.linen as nn
 from jaxtyping import Array, Float
 
@@ -35,6 +37,7 @@ class Prototypes(nn.Module):
     num_classes: int
     c: float = 1.0
     temperature: float = 0.1
+    slope: ClassVar[float] = 10.0  # for `Gain`: that of its logits at the default temperature
 
     @nn.compact
     def __call__(

@@ -22,10 +22,10 @@ _LAG = 2
 class Diverged(UserError):
     """The loss or the weights are no longer finite."""
 
-    def __init__(self, symptom: str) -> None:
+    def __init__(self, symptom: str, advice: str) -> None:
         super().__init__(
             f"training diverged: {symptom}. The last good checkpoint, if there is one, is kept. "
-            "Try a lower train.learning_rate."
+            + advice
         )
 
 
@@ -47,10 +47,12 @@ def run_steps(
     steps_per_dispatch: int,
     on_metrics: Callable[[int, dict[str, float]], None],
     received_signal: Callable[[], int],
+    advice: str = "",
 ) -> Iterator[Pause]:
     """Train from `state.step` to the last of `pauses`, yielding at each and after a signal.
 
     `stages` has the step function to use from step 0, and any others by their first step.
+    `advice` ends the message if training diverges.
     """
     dispatches = {
         first: parallel.per_device(make_dispatch(function), donate=(0,))
@@ -69,7 +71,7 @@ def run_steps(
             signal = max(signal, int(shared_signal))
             for offset, number in enumerate(steps):
                 if not math.isfinite(loss := metrics["loss"][offset]):
-                    raise Diverged(f"the loss is {loss} at step {number}")
+                    raise Diverged(f"the loss is {loss} at step {number}", advice)
                 on_metrics(number, {k: float(v[offset]) for k, v in metrics.items()})
         return signal
 
@@ -90,5 +92,5 @@ def run_steps(
                 signal = max(signal, read_all_but(0))
                 on_host = parallel.unreplicate(state)
                 if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
-                    raise Diverged(f"the weights are not finite after step {step}")
+                    raise Diverged(f"the weights are not finite after step {step}", advice)
                 yield Pause(step, on_host, signal)

@@ -20,7 +20,3 @@ def schedule(
     )
     rise = optax.linear_schedule(0.0, 1.0, warmup_steps) if warmup_steps else lambda step: 1.0
     return lambda step: rise(step) * decay(step)
-
-
-def scaled(rate: optax.Schedule, factor: float) -> optax.Schedule:
-    return lambda step: factor * rate(step)

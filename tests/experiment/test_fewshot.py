@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from hyperjax.cli.settings import load_config
+from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
 from hyperjax.experiment.tasks.fewshot import score_episodes
@@ -101,3 +102,25 @@ def test_too_small_a_class_is_named_before_training(settings, tmp_path):
     with pytest.raises(UserError, match="n00000008"):
         train_and_evaluate(config, tmp_path / "run")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("head", ["poincare", "linear"])
+def test_standardised_prototypes_learn_their_gain_in_any_units(head, tmp_path, read):
+    """Episodes of 9 rows, which 4 devices must pad. Both runs have one value of √c r."""
+    random, labels = np.random.default_rng(0), np.arange(144) % 12
+    rows = np.float32(4 * random.normal(size=(12, 8))[labels] + random.normal(size=(144, 8)) + 50)
+    parts = dict(zip(["train", "validation", "test"], range(3), strict=True))
+    data = {part: (rows[labels % 3 == k], labels[labels % 3 == k]) for part, k in parts.items()}
+    keys = {"task": "fewshot", "model.head": head, "model.feature_dim": 6, "train.steps": 10}
+    keys |= {"fewshot.way": 3, "fewshot.train_way": 3, "fewshot.queries": 2, "train.log_every": 1}
+    keys |= {"fewshot.validation_episodes": 50, "fewshot.test_episodes": 50}
+    keys |= {"train.learning_rate": 0.003}  # Four training classes are soon overfitted.
+    for r in 1.0, 4.0:
+        config = override(
+            default_config(), keys | {"model.clip_radius": r, "model.curvature": r**-2}
+        )
+        _, results = train_and_evaluate(config, tmp_path / str(r), data=data)
+    assert results["test_accuracy"] > 0.8 and results["test_majority_accuracy"] == 1 / 3
+    assert load(tmp_path / "4.0").variables["params"]["gain"]["theta"] != 0
+    losses = [read(tmp_path / name, "loss") for name in ("1.0", "4.0")]
+    np.testing.assert_allclose(*losses, rtol=1e-4)

@@ -19,7 +19,7 @@ def test_a_patch_takes_its_share_of_the_smoothed_label():
     patches = np.array([2, 0]), np.float32([0.25, 0.75])
     batch = Batch(images, np.array([0, 1]), jax.random.split(jax.random.key(2)), patches=patches)
 
-    value, (_, metrics) = jax.jit(objective(task, network))(variables, batch)
+    value, (_, metrics) = jax.jit(objective(task, network, 2))(variables, batch)
     logits = jax.jit(network.apply)(variables, images).logits
     targets = 0.7 * np.array([[0.75, 0, 0.25], [0.75, 0.25, 0]]) + 0.1
     assert value == pytest.approx(-np.sum(targets * log_softmax(logits, -1)) / 2, rel=1e-6)

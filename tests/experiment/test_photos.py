@@ -108,13 +108,15 @@ def run(settings, tmp_path_factory):
     return train_and_evaluate(config_of(settings), tmp_path_factory.mktemp("run"))[0]
 
 
-def test_the_backbone_stays_as_loaded_and_the_features_inside_the_clip_radius(run, settings, read):
+def test_the_backbone_stays_as_loaded_and_its_features_are_standardised_once(run, settings, read):
     loaded = load(run)
     given = pretrained.load(settings["model.pretrained"]).variables["params"]
     chex.assert_trees_all_equal(loaded.variables["params"]["backbone"], given)
     assert read(run, "results.json")["test_accuracy"] == 1
-    norms = np.linalg.norm(loaded(loaded.dataset().train.images).features, axis=-1)
-    assert norms.mean() == pytest.approx(0.7, rel=1e-3)
+    features = np.float64(loaded(loaded.dataset().train.images).features)
+    centred = features - features.mean(0)
+    expected = 0.6 * np.tanh(1) * centred / np.sqrt(np.mean(np.sum(centred**2, -1)))
+    np.testing.assert_allclose(loaded.standardized(features), expected, atol=1e-4)
 
 
 def test_each_image_is_extracted_once_for_all_runs(settings, extracted, tmp_path, monkeypatch):
@@ -125,13 +127,15 @@ def test_each_image_is_extracted_once_for_all_runs(settings, extracted, tmp_path
     assert sum(extracted) == 120 + 72
 
 
-@pytest.mark.parametrize("norm", ["0.7", "None"])  # with and without features for an estimate
+@pytest.mark.parametrize(
+    "standardize", ["True", "False"]
+)  # with and without features for an estimate
 def test_a_signal_stops_the_extraction_and_loses_none_of_it(
-    norm, settings, extracted, tmp_path, monkeypatch
+    standardize, settings, extracted, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     monkeypatch.setattr(frozen, "_IMAGES_PER_ENTRY", 24)
-    config, store = config_of(settings, **{"model.feature_norm": norm}), frozen.cache.store
+    config, store = config_of(settings, **{"model.standardize": standardize}), frozen.cache.store
 
     def signalled(key, arrays):
         if key.startswith("features"):

@@ -31,9 +31,10 @@ def settings(tmp_path_factory):
         "model.width": "2",
         "train.batch_size": "24",
         "train.steps": "40",
-        "train.learning_rate": "2",
-        "train.backbone_rate_scale": "0.02",
-        "train.muon_learning_rate": "0.02",
+        "train.learning_rate": "0.04",
+        "train.groups.filters.learning_rate": "0.05",
+        "train.groups.head.learning_rate": "0.03",
+        "train.groups.ball.learning_rate": "0.03",
         "train.growth": "[(0.6, 0.6)]",
         "train.checkpoint_every": "20",
         "train.log_every": "1",
@@ -81,25 +82,19 @@ def test_the_recipe_trains_at_20_then_24_then_32_pixels():
     assert {step: 32 * scale for step, scale in scales.items()} == {0: 20, 30: 24, 100: 32}
 
 
-def test_without_gradients_only_the_head_decays_and_filters_are_rescaled(config):
-    params = stepping.first_variables(prepare(config))["params"]
-    optimizer = optimizer_of(config, lambda step: 1.0, 3)
+def test_without_gradients_only_a_group_with_decay_shrinks_and_filters_are_rescaled(config):
+    keys = {"optimizer": "sgd", "weight_decay": 0.01}
+    keys = {f"train.groups.head.{key}": value for key, value in keys.items()}
+    plan = prepare(override(config, keys | {"train.warmup": 0.0}))
+    params = stepping.first_variables(plan)["params"]
+    optimizer = optimizer_of(plan.record.config, plan.groups, plan.steps)
     zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)
     group, before = updates["backbone"]["group2"], params["backbone"]["group2"]
     assert not group["bn1"]["scale"].any()
     assert np.sum((before["conv1"]["kernel"] + group["conv1"]["kernel"]) ** 2) == pytest.approx(8)
-    decay = -config.train.weight_decay * (1 + config.train.momentum)
+    decay = -0.03 * 0.01 * (1 + config.train.momentum)
     np.testing.assert_allclose(updates["head"]["a"], decay * params["head"]["a"], rtol=1e-5)
-
-
-@pytest.mark.parametrize(("classes", "factor"), [(10, 0.1), (100, 1), (1000, 1)])
-def test_the_heads_rate_falls_with_fewer_classes_than_it_was_tuned_for(config, classes, factor):
-    optimizer = optimizer_of(config, lambda step: 1.0, classes)
-    params = {"backbone": np.float32(0), "head": np.float32(0)}
-    updates, _ = optimizer.update(dict.fromkeys(params, 1.0), optimizer.init(params), params)
-    expected = {"backbone": -1.9 * config.train.backbone_rate_scale, "head": -1.9 * factor}
-    assert updates == pytest.approx(expected)
 
 
 def test_growing_images_need_a_backbone_that_takes_any_size(config):
@@ -116,17 +111,3 @@ def test_every_size_of_growing_images_is_checked_before_training(config):
     }
     with pytest.raises(UserError, match=r"scale 0.75 in train.growth.* not divide 24 × 24"):
         prepare(override(config, changes))
-
-
-@pytest.mark.parametrize("frozen", [False, True])
-def test_muon_trains_the_projection_whether_or_not_the_backbone_is_frozen(config, frozen):
-    optimizer = optimizer_of(override(config, {"model.freeze_backbone": frozen}), lambda _: 1.0, 3)
-    params = {"projection": {"kernel": np.eye(2, dtype=np.float32)}}
-    small, large = (
-        optimizer.update(
-            {"projection": {"kernel": size * np.eye(2)}}, optimizer.init(params), params
-        )
-        for size in (1, 1000)
-    )
-    assert (small[0]["projection"]["kernel"].diagonal() < 0).all()
-    chex.assert_trees_all_close(small[0], large[0], rtol=1e-5)  # unlike SGD's steps

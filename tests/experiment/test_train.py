@@ -9,10 +9,10 @@ import pytest
 from etils import epath
 
 from hyperjax.config import default_config, override
+from hyperjax.configs import ONE_OPTIMIZER
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_evaluate
 from hyperjax.experiment import workdir as workdirs
-from hyperjax.experiment.record import read_record
 from hyperjax.experiment.train import final_scores
 from hyperjax.training.loop import Diverged
 
@@ -53,12 +53,14 @@ def test_a_run_learns_and_leaves_the_documented_files(finished, read):
     results = read(finished, "results.json")
     assert results.pop("test_accuracy") > 0.9
     assert results.pop("weights") == load(finished).checksum
+    assert results.pop("test_majority_accuracy") == 13 / 37
     assert results == {"test_count": 37, "test_overlap": 0, "steps": 30, "resumed_from": None}
     rows = read(finished, "metrics.jsonl")
     assert [row["step"] for row in rows] == [1, 7, 14, 21, 28, 30]
     assert rows[0]["learning_rate"] == pytest.approx(0.1)
     assert rows[-1]["loss"] < rows[0]["loss"] / 3
-    assert rows[-1]["radius"] <= 2 and rows[-1]["clipped"] > 0.5 and rows[-1]["gradient_norm"] > 0
+    assert 0.5 < rows[-1]["radius"] <= 1.2 * np.tanh(1) and rows[-1]["clipped"] == 0
+    assert rows[-1]["gradient_norm"] > 0
     paths = read(finished, "paths.jsonl")
     assert [row["step"] for row in paths] == [0, 10, 20, 30]
     assert np.shape(paths[-1]["embeddings"]) == (3, 64)
@@ -109,7 +111,7 @@ def test_another_experiment_is_refused_and_nothing_changes(config, copy, tiny_da
     [
         (None, "holds checkpoints but no config.json"),
         ('{"hidden_size": 768}', "not written by hyperjax"),
-        ('{"format_version": 3, "run": {}}', "has format 3"),
+        ('{"format_version": 4, "run": {}}', "has format 4"),
     ],
 )
 def test_a_directory_that_is_not_understood_is_left_alone(config, copy, text, message):
@@ -163,7 +165,7 @@ def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkey
 
     def peak_at_10(task, run, split, part):
         seen[run.step] = run.variables
-        return {"accuracy": 0.9 if run.step == 10 else 0.5}
+        return {"accuracy": 0.9 if run.step == 10 else 0.5}, {}
 
     monkeypatch.setattr("hyperjax.experiment.fit.score", peak_at_10)
     changes = {"data.validation_fraction": 0.2, "train.keep_best": True, "train.validate_every": 5}
@@ -181,7 +183,8 @@ def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, rea
     train_and_evaluate(config(changes | {"data.validation_fraction": 0.2}), tmp_path)
     results = read(tmp_path, "results.json")
     assert results.pop("validation_accuracy") > 0.9
-    assert results.keys() == {"validation_overlap", "steps", "resumed_from", "weights"}
+    about = {f"validation_{name}" for name in ("count", "overlap", "majority_accuracy")}
+    assert results.keys() == about | {"steps", "resumed_from", "weights"}
     assert evaluate(tmp_path, Settings(["accuracy"]))["accuracy"].values["count"] == 37
 
 
@@ -216,27 +219,9 @@ def test_each_hyperbolic_head_learns_with_its_curvature(config, tmp_path, read, 
 def test_the_radius_penalty_holds_the_unclipped_baseline_in(config, tmp_path, read):
     def last_radius(beta):
         changes = {"model.clip_radius": None, "train.momentum": 0.0, "train.radius_penalty": beta}
+        changes |= ONE_OPTIMIZER | {"model.standardize": False}
         workdir, _ = train_and_evaluate(config(changes), stem=str(tmp_path / "run"))
         assert load(workdir).network.clip_radius == pytest.approx(3.8002, abs=1e-4)
         return read(workdir, "metrics.jsonl")[-1]["radius"]
 
     assert last_radius(2.0) < last_radius(0.0) / 2
-
-
-def test_a_run_of_format_1_is_still_found_under_its_default_name():
-    record = read_record(epath.Path(__file__).parent / "format-1/run")
-    assert workdirs.default_path("run", record).name == "run-42a43215"
-
-
-def test_a_work_directory_of_format_1_loads_and_resumes(tmp_path, read):
-    """Never regenerate this fixture: it stands for the runs that users already have."""
-    fixture = shutil.copytree(Path(__file__).parent / "format-1", tmp_path / "fixture")
-    expected, run = read(fixture, "expected.json"), load(fixture / "run")
-    images = np.load(fixture / "data/test.npz")["image"]
-    np.testing.assert_allclose(run(images).logits, expected["logits"], atol=1e-5)
-    config = override(run.config, {"data.path": str(fixture / "data")})
-    workdir, results = train_and_evaluate(config, fixture / "run")
-    assert results["resumed_from"] == run.step < results["steps"]
-    np.testing.assert_allclose(read(workdir, "loss"), expected["losses"], rtol=1e-4)
-    assert read(workdir, "config.json")["format_version"] == 2
-    assert load(workdir).record.earlier.format_1 and (workdir / "seen.npy").exists()

@@ -86,14 +86,15 @@ def test_more_steps_are_a_warm_start_on_the_same_test_images(first, tmp_path, re
     )
 
 
-def test_a_head_that_is_taken_keeps_its_scale_and_its_curvature(first, tmp_path, read):
+def test_a_head_that_is_taken_keeps_its_statistics_and_its_curvature(first, tmp_path, read):
     stored = read(copy := shutil.copytree(first, tmp_path / "copy"), "config.json")
-    stored["run"] |= {"norm_factor": 0.25, "initial_curvature": 0.5}
+    stored["run"] |= {"initial_curvature": 0.5}
     (copy / "config.json").write_text(json.dumps(stored))
-    plan = warm(copy, **{"model.feature_norm": 0.7, "model.curvature_mode": "estimated"})
-    assert (plan.record.norm_factor, plan.record.initial_curvature) == (0.25, 0.5)
-    assert "params.head.a" in plan.given and not plan.to_estimate
-    assert warm(copy, **{"model.feature_norm": 0.7}).to_estimate == {"feature_norm"}
+    frozen = {"model.freeze_backbone": True}
+    plan = warm(copy, **frozen, **{"model.curvature_mode": "estimated"})
+    assert plan.record.initial_curvature == 0.5 and not plan.to_estimate
+    assert {"params.head.a", "params.gain.theta", "batch_stats.statistics.mean"} <= set(plan.given)
+    assert warm(copy, **frozen).to_estimate == {"statistics"}
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,8 @@ class Geometry(WithOutliers):
     def measure(self, context: Context) -> Result:
         run, test, outputs = context.run, context.test, context.outputs
         space = Space(run.curvature, run.network.clip_radius)
-        values = evaluate_geometry(outputs.features, outputs.embeddings, space, seed=context.seed)
+        features = run.standardized(outputs.features)
+        values = evaluate_geometry(features, outputs.embeddings, space, seed=context.seed)
         others = {
             name: run.on_inputs(each.take(context.sample(len(each.images), DRAWN_IMAGES)), name)
             for name, each in self.outliers(context).items()
@@ -42,7 +43,8 @@ class Geometry(WithOutliers):
                 run.classify if context.has_logits else None,
             ),
             "distances": disk.distance_histograms(
-                {name: (each.features, each.embeddings) for name, each in sets.items()}, space
+                {name: (run.standardized(x.features), x.embeddings) for name, x in sets.items()},
+                space,
             ),
             **dict(_course_of_training(run, space)),
         }

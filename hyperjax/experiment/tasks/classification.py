@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import numpy as np
 from jaxtyping import Array
 
 from hyperjax import data
@@ -15,12 +16,7 @@ from hyperjax.training.step import Metrics
 
 class Classification(Task):
     has_head = True
-    keys = (
-        "train.batch_size",
-        "train.ball_rate_scale",
-        "data.validation_fraction",
-        "data.taxonomy",
-    )
+    keys = ("train.batch_size", "data.validation_fraction", "data.taxonomy")
 
     @property
     def by_example(self) -> bool:
@@ -50,6 +46,11 @@ class Classification(Task):
 
     def score(self, run: Run, split: data.Split, part: str) -> dict[str, float]:
         return {"accuracy": top1(run.on_inputs(split.images, part, _prediction), split.labels)}
+
+    def majority_accuracy(self, train: data.Split, split: data.Split) -> float:
+        classes = len(self.taxonomy.nodes(0) if self.taxonomy else train.class_names)
+        commonest = np.bincount(train.labels, minlength=classes)[:classes].argmax()
+        return float(np.mean(split.labels == commonest))
 
     def load_test_set(self, run: Run, source: data.Source) -> tuple[data.Split, Any, bool]:
         known = run.class_names, run.record.first_label, run.record.taxonomy

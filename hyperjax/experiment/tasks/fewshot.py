@@ -85,7 +85,11 @@ class FewShot(Task):
     def loss(self, outputs: Outputs, batch: data.Batch, c: Curvature) -> tuple[Array, Metrics]:
         way, shot, queries = self.training_episode.values()
         episode = outputs.embeddings.reshape(way, shot + queries, -1)
-        logits = prototype_logits(episode, shot, c, self.config.fewshot.temperature)
+
+        def nearness(points: Array, c: Curvature = None) -> Array:
+            return prototype_logits(points, shot, c, self.config.fewshot.temperature)
+
+        logits = self.with_gain(nearness, episode, c) if self.with_gain else nearness(episode, c)
 
         def of_queries(rows: Array) -> Array:
             return rows.reshape(way, shot + queries, -1)[:, shot:].reshape(way * queries, -1)
@@ -98,6 +102,9 @@ class FewShot(Task):
         return {key: scores[key] for key in ("accuracy", "interval")} | {
             "count": scores["episodes"]
         }
+
+    def majority_accuracy(self, train: data.Split, split: data.Split) -> float:
+        return 1 / self.config.fewshot.way  # An episode has as many queries of each class.
 
 
 def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import jax.numpy as jnp
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 #: The ball's c in this step, or None in a Euclidean network.
 Curvature = Float[Array, ""] | float | None
 
+# The length of a run that sets neither `train.steps` nor `train.epochs` is the longer of these.
+_EPOCHS, _FEWEST_STEPS = 10, 500
+
 
 @dataclasses.dataclass(frozen=True)
 class Task:
@@ -35,6 +39,8 @@ class Task:
     config: ConfigDict
     #: That of the training data. It is set once that has been read.
     taxonomy: data.Taxonomy | None = dataclasses.field(default=None, kw_only=True)
+    #: Within `loss`, the network's `with_gain`, for a task that makes logits of the embeddings.
+    with_gain: Callable[..., Array] | None = dataclasses.field(default=None, kw_only=True)
 
     #: Whether the network ends in a head. Without one, `model.head` only chooses the geometry.
     has_head: ClassVar[bool] = False
@@ -52,6 +58,10 @@ class Task:
     def score(self, run: Run, split: data.Split, part: str) -> dict[str, float]:
         """Shares from 0 to 1 on the "validation" or "test" part. The first chooses the weights."""
         raise UserError(f"the task {self.config.task} has no method score")
+
+    def majority_accuracy(self, train: data.Split, split: data.Split) -> float | None:
+        """What a run that has learned nothing would score on `split`, if that is known."""
+        return None
 
     def check(self) -> None:
         """Refuse a config that cannot run, before any data is read."""
@@ -132,7 +142,8 @@ class Task:
 
     def total_steps(self, training_images: int) -> int:
         train = self.config.train
-        return train.steps or math.ceil(train.epochs * training_images / self.images_per_step)
+        steps = math.ceil((train.epochs or _EPOCHS) * training_images / self.images_per_step)
+        return train.steps or (steps if train.epochs else max(steps, _FEWEST_STEPS))
 
 
 def shipped_tasks() -> list[type[Task]]:
@@ -143,4 +154,4 @@ def task_of(config: ConfigDict) -> Task:
     part = parts.configured(config, "task", TASKS)
     if not (isinstance(part.factory, type) and issubclass(part.factory, Task)):
         raise UserError(f"the task {part.name} must be a subclass of hyperjax.experiment.Task")
-    return part.make(config=config, taxonomy=None)
+    return part.make(config=config, taxonomy=None, with_gain=None)

@@ -1,0 +1,87 @@
+"""Work directories that earlier releases wrote. Never regenerate them: users have such runs."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from etils import epath
+
+from hyperjax.cli.settings import load_config
+from hyperjax.config import experiment_keys, override
+from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
+from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.record import read_record
+from hyperjax.experiment.workdir import default_path
+
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
+
+@pytest.fixture
+def frozen(tmp_path, monkeypatch):
+    """Goes into a copy of one format's folder, since its runs name their data by relative paths."""
+
+    def enter(version):
+        source = Path(__file__).parent / f"format-{version}"
+        monkeypatch.chdir(copy := shutil.copytree(source, tmp_path / "copy"))
+        return copy
+
+    return enter
+
+
+def test_a_work_directory_of_format_1_loads_and_resumes(frozen, read):
+    expected, run = read(frozen(1), "expected.json"), load("run")
+    images = np.load("data/test.npz")["image"]
+    np.testing.assert_allclose(run(images).logits, expected["logits"], atol=1e-5)
+    workdir, results = train_and_evaluate(run.config, "run")
+    assert results["resumed_from"] == run.step < results["steps"]
+    np.testing.assert_allclose(read(workdir, "loss"), expected["losses"], rtol=1e-4)
+    assert read(workdir, "config.json")["format_version"] == 3
+    assert load(workdir).record.earlier.format_1 and (workdir / "seen.npy").exists()
+
+
+@pytest.mark.parametrize("name", ["muon", "frozen", "warm", "fewshot"])
+def test_a_work_directory_of_format_2_loads_and_resumes(name, frozen, read):
+    expected, run = read(frozen(2), "expected.json")[name], load(name)
+    logits, _, embeddings = run(np.load("data/test.npz")["image"][:4])
+    np.testing.assert_allclose(embeddings, expected["embeddings"], atol=1e-5)
+    if name != "fewshot":
+        np.testing.assert_allclose(logits, expected["logits"], atol=1e-5)
+    workdir, results = train_and_evaluate(run.config, name)
+    assert results["resumed_from"] == expected["step"]
+    assert results["test_accuracy"] == pytest.approx(expected["test_accuracy"])
+    np.testing.assert_allclose(read(workdir, "loss"), expected["losses"], rtol=1e-4, atol=1e-6)
+    assert load(workdir).record.identity() == run.record.identity()
+
+
+def test_a_finished_run_of_format_2_evaluates_and_gives_its_backbone_to_a_new_head(frozen, read):
+    expected = read(frozen(2), "expected.json")["finished"]
+    top1 = evaluate("finished", Settings(["accuracy"]))["accuracy"].values["top1"]
+    assert top1 == pytest.approx(expected["test_accuracy"])
+    settings = {"model.backbone": "conv4", "model.width": "4", "data.path": "more-data"}
+    config = load_config("digits", settings | {"model.init_from": "finished"})[1]
+    given = prepare(config).given
+    assert {key.split(".")[1] for key in given} == {"backbone"}
+
+
+def test_the_command_resumes_a_stored_run_with_no_config(frozen, command, read):
+    expected = read(folder := frozen(2), "expected.json")["frozen"]
+    assert "Resuming from step 6" in command("train.py", "--workdir=frozen").finish()
+    np.testing.assert_allclose(read(folder / "frozen", "loss"), expected["losses"], rtol=1e-4)
+
+
+def test_a_papers_config_is_the_experiment_that_it_was(frozen):
+    stored = read_record(epath.Path(frozen(2)) / "fewshot").config
+    shrunk = [key for key in experiment_keys(stored) if key.startswith(("data.", "fewshot."))]
+    shrunk += ["model.width", "train.steps", "train.validate_every"]
+    config = override(load_config("omniglot", {})[1], {key: stored[key] for key in shrunk})
+    assert experiment_keys(config) == experiment_keys(stored)
+
+
+def test_a_run_is_found_under_the_default_name_that_an_earlier_release_gave_it(frozen):
+    earlier = (frozen(1) / "run").rename("run-42a43215")
+    record = read_record(epath.Path(earlier))
+    assert default_path("run", record).name == earlier.name
+    other = dataclasses.replace(record, config=override(record.config, {"seed": 1}))
+    assert not default_path("run", other).exists()
