@@ -68,7 +68,7 @@ def default_config() -> ConfigDict:
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
     # Centre the features, give them a norm that suits r and c, and learn the logits' scale.
     model.standardize = True
-    model.feature_scale = 1.0  # without that: a constant factor on the features, before clipping
+    model.feature_scale = 1.0  # a constant factor on features that are not standardised
     model.head = "poincare"  # or linear, lorentz, busemann, prototypes
     model.head_args = {}
     model.curvature = 1.0  # c, for a curvature of -c
@@ -92,10 +92,10 @@ def default_config() -> ConfigDict:
     train.optimizer = "sgd"
     train.learning_rate = 0.1
     train.weight_decay = 5e-4
-    # A group of parameters may have its own three. Where it has None, it takes the wider group's.
+    # Each group may set those three keys for its parameters. None takes the wider group's value.
     groups = train.groups = ConfigDict()
     groups.backbone = _group()
-    groups.filters = _group()  # within the backbone: its convolutions, and the projection's matrix
+    groups.filters = _group()  # within the backbone: its convolutions. Muon's rate is 0.18 if None.
     groups.head = _group("adam", 0.15, 0.0)  # with its gain
     groups.ball = _group(rate=0.5)  # within the head: its points on the ball
     train.muon_momentum = 0.6
@@ -148,6 +148,12 @@ def _group(
 PARTS = ("task", "model.backbone", "model.head", "train.loss")
 _ARGUMENTS = tuple(f"{part}_args" for part in PARTS)
 
+# Keys of earlier releases, which must pass neither for misspellings nor for the user's own keys.
+_REMOVED = (
+    *("model.feature_norm", "train.tuned_classes", "train.ball_rate_scale"),
+    *("train.backbone_rate_scale", "train.decay_backbone", "train.muon_learning_rate"),
+)
+
 # These may change between the starts of one run.
 _INCIDENTAL = (
     "variant",
@@ -183,9 +189,18 @@ def override(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
     """
     known = [*flatten(config), *_ARGUMENTS]
     for key in values:
+        refuse_removed(key)
         if key not in known and not is_argument(key):
             raise UserError(f"there is no setting {key}; did you mean {_nearest(key, known)}?")
     return _with_values(config, values)
+
+
+def refuse_removed(key: str) -> None:
+    if key in _REMOVED:
+        raise UserError(
+            f"the setting {key} is gone: the head no longer needs tuning, and rates are set in "
+            "train.groups. CHANGELOG.md says what to write instead."
+        )
 
 
 def from_dict(values: Mapping[str, Any]) -> ConfigDict:

@@ -59,6 +59,7 @@ def test_settings_are_taken_in_each_form_that_flags_have():
     ("choice", "settings", "message"),
     [
         ("digits", {"model.clip_raduis": "2"}, "did you mean model.clip_radius"),
+        ("digits", {"train.muon_learning_rate": "0.1"}, "is gone.*train.groups"),
         ("digits", {"epochs": "2"}, "did you mean train.epochs"),
         ("digits", {"train.epochs": "1.5"}, "train.epochs must be a whole number"),
         ("digits", {"train.batch_size": "None"}, "train.batch_size cannot be None"),
@@ -133,6 +134,20 @@ def test_the_order_of_variants_does_not_matter(name, variants):
 def test_a_setting_without_effect_is_pointed_out(caplog):
     load_config("cub", {"train.epochs": "1", "fewshot.way": "3"})
     assert caplog.messages == ["train.epochs has no effect with the other settings."]
+
+
+@pytest.mark.parametrize(
+    ("choice", "key", "warnings"),
+    [
+        ("digits:clipped_linear", "model.clip_radius", 1),
+        ("digits:unclipped", "model.curvature", 1),
+        ("digits", "model.clip_radius", 0),
+        ("mnist:unclipped", "model.curvature", 0),
+    ],
+)
+def test_a_scale_that_standardising_cancels_is_pointed_out(choice, key, warnings, caplog):
+    load_config(choice, {key: "2"})
+    assert [key in message for message in caplog.messages] == [True] * warnings
 
 
 def test_a_sweep_refuses_to_count_one_experiment_twice(tmp_path):

@@ -11,9 +11,10 @@ from hyperjax import ranges
 from hyperjax.config import default_config, flatten
 from hyperjax.errors import UserError
 from hyperjax.experiment import network
-from hyperjax.experiment.optimizer import SETTINGS, Group
+from hyperjax.experiment.optimizer import SETTINGS, Group, has_muon
 from hyperjax.experiment.tasks.task import Task, shipped_tasks, task_of
 from hyperjax.experiment.values import check_values
+from hyperjax.models import Network
 
 MOST_VALUES_PER_DEVICE = 2**28  # in one step's images
 
@@ -31,7 +32,8 @@ def check_config(config: ConfigDict) -> Task:
         if model.standardize and config[key] != default_config()[key]:
             raise UserError(
                 f"standardising the features would cancel {key}. Leave that out, or set "
-                "model.standardize=False for the papers' method."
+                "model.standardize=False and tune the head's rates. For the papers' whole method, "
+                "start from hyperjax.configs.paper_config()."
             )
     if model.curvature_mode == "learned" and model.curvature == 0:
         raise UserError("a learned model.curvature must start above 0")
@@ -62,17 +64,26 @@ def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
         "train.epochs": config.train.steps is None,
         "augment.alternate_flips": config.augment.flip,
         "augment.reflect": config.augment.pad,
-        "train.head_penalty": config.model.standardize and config.model.feature_dim is None,
-        "train.muon_momentum": "muon"
-        in (config.train.optimizer, config.train.groups.filters.optimizer),
+        "train.muon_momentum": has_muon(config),
     }
     for key in keys:
+        if key == _cancelled_scale(config):
+            logging.warning("With the other settings, every %s above 0 gives the same logits.", key)
         if not used.get(key, used.get(key.split(".")[0], True)):
             logging.warning("%s has no effect with the other settings.", key)
 
 
-def warn_of_idle_groups(config: ConfigDict, table: Mapping[str, Group]) -> None:
-    """Say which optimiser settings have left their defaults, but reach no parameter."""
+def _cancelled_scale(config: ConfigDict) -> str | None:
+    """Only √c r shapes a standardised head, so r does not if c is 0, nor c if there is no r."""
+    model = config.model
+    is_curved = network.is_hyperbolic(config) and model.curvature > 0
+    if not model.standardize or is_curved == (model.clip_radius is not None):
+        return None
+    return "model.curvature" if is_curved else "model.clip_radius"
+
+
+def warn_of_idle_settings(config: ConfigDict, table: Mapping[str, Group], built: Network) -> None:
+    """Say which settings of training have left their defaults, but reach no parameter."""
     used = {
         key
         for group in table.values()
@@ -84,3 +95,6 @@ def warn_of_idle_groups(config: ConfigDict, table: Mapping[str, Group]) -> None:
         # A frozen backbone's rate is kept for when it trains.
         if is_changed and key not in used and ("backbone" in table or "backbone" not in key):
             logging.warning("%s reaches no parameter: see the table of optimiser groups.", key)
+    is_set = config.train.head_penalty not in (0, default_config().train.head_penalty)
+    if is_set and not built.trains_head_alone:
+        logging.warning("train.head_penalty has no effect unless a standardised head trains alone.")

@@ -9,7 +9,7 @@ from hyperjax.errors import UserError
 from hyperjax.evaluation.spread import mean_and_spread
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.evaluator import Result
-from hyperjax.experiment.record import read_record, read_results, shares
+from hyperjax.experiment.record import failure_to_learn, read_record, read_results, shares
 from hyperjax.experiment.result_files import prepare_folder, write_plots
 from hyperjax.experiment.settings import Settings
 from hyperjax.report import comparison
@@ -45,7 +45,9 @@ def compare(
 
     groups = comparison.group(runs)
     sections = [
-        Section(comparison.overview(groups), dict(comparison.curves(groups))),
+        Section(
+            _with_failures(comparison.overview(groups), paths), dict(comparison.curves(groups))
+        ),
         *_evaluations(groups, evaluated),
         *(Section(table, {}) for table in comparison.differences(groups)),
     ]
@@ -62,6 +64,12 @@ def compare(
         page = render_report("Comparison of runs", ", ".join(paths), sections)
         files.write_text(folder / "report.html", page)
     return tables
+
+
+def _with_failures(table: Table, paths: Mapping[str, epath.Path]) -> Table:
+    failures = {name: failure_to_learn(read_results(path) or {}) for name, path in paths.items()}
+    notes = [f"{printable(name)}: {failure}" for name, failure in failures.items() if failure]
+    return table._replace(note=" ".join([table.note, *notes]).strip())
 
 
 def _by_name(paths: Sequence[epath.Path]) -> dict[str, epath.Path]:

@@ -35,7 +35,9 @@ class Monitor:
         self._bar = console.progress_bar(
             "train", total=total, initial=run.step, unit="step", mininterval=1
         )
-        if run.step == 0:
+        statistics = run.variables.get("batch_stats", {}).get("statistics")
+        # Running statistics are unknown before the first batch, and so are the embeddings.
+        if run.step == 0 and (statistics is None or statistics["scale"].any()):
             self.track(run)
 
     def log_step(self, step: int, metrics: dict[str, float]) -> None:

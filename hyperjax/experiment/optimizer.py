@@ -16,6 +16,7 @@ from hyperjax.training import schedules
 #: Each group, and the wider one whose settings it takes where its own are None.
 PARENTS = {"backbone": "rest", "filters": "backbone", "head": "rest", "ball": "head"}
 SETTINGS = ("optimizer", "learning_rate", "weight_decay")
+_MUON_RATE = 0.18  # unless `filters` has its own, since another optimiser's says nothing of it
 
 
 class Group(NamedTuple):
@@ -31,11 +32,12 @@ class Group(NamedTuple):
 def groups(config: ConfigDict, params: PyTree) -> dict[str, Group]:
     """The groups that have parameters to train. Their names key the optimiser's checkpoint."""
     keys, sizes = _deciding_keys(config), collections.Counter[str]()
-    for name, node in zip(*map(_nodes, (_labels(keys, params), params)), strict=True):
+    for name, node in zip(*map(_nodes, (_labels(config, keys, params), params)), strict=True):
         sizes[name] += sum(array.size for array in jax.tree.leaves(node))
     table = {}
     for name in filter(sizes.__contains__, keys):
         kind, rate, decay = (config[keys[name][setting]] for setting in SETTINGS)
+        rate = rate or _MUON_RATE
         if kind == "muon":  # It takes only matrices, whose norm it fixes in place of decay.
             kind, decay = ("muon", 0.0) if name == "filters" else ("sgd", decay)
         table[name] = Group(kind, rate, decay, keys[name], sizes[name])
@@ -56,7 +58,7 @@ def optimizer(
         return riemannian_sgd(rate, train.momentum, train.nesterov, group.weight_decay)
 
     optimizers = {name: build(group) for name, group in table.items()}
-    return optax.partition(optimizers, lambda params: _labels(table, params))
+    return optax.partition(optimizers, lambda params: _labels(config, table, params))
 
 
 def learning_rate(config: ConfigDict, steps: int, peak: float) -> optax.Schedule:
@@ -88,6 +90,10 @@ def advice_on_divergence(table: Mapping[str, Group]) -> str:
     return f"Try a lower rate: {'; '.join(rates)}."
 
 
+def has_muon(config: ConfigDict) -> bool:
+    return (config.train.groups.filters.optimizer or config.train.optimizer) == "muon"
+
+
 def _deciding_keys(config: ConfigDict) -> dict[str, dict[str, str]]:
     """For each group that stands apart from its parent, the key that decides each setting."""
     keys = {"rest": {setting: f"train.{setting}" for setting in SETTINGS}}
@@ -95,22 +101,23 @@ def _deciding_keys(config: ConfigDict) -> dict[str, dict[str, str]]:
     for name, parent in PARENTS.items():
         own = {setting: f"train.groups.{name}.{setting}" for setting in SETTINGS}
         own = {setting: key for setting, key in own.items() if config[key] is not None}
-        if name == "filters" and config.train.optimizer == "muon":
+        if name == "filters" and has_muon(config):
             own.setdefault("optimizer", "train.optimizer")
+            own["learning_rate"] = "train.groups.filters.learning_rate"
         keys[name] = keys[parent] | own
         if own or name == "backbone":
             apart.append(name)
     return {name: keys[name] for name in apart}
 
 
-def _labels(names: Mapping[str, object], params: PyTree) -> PyTree:
+def _labels(config: ConfigDict, names: Mapping[str, object], params: PyTree) -> PyTree:
     """For each parameter, the narrowest group among `names` that it belongs to."""
+    filters = [("backbone", 4), ("projection", 2)] if has_muon(config) else [("backbone", 4)]
 
     def label(path: tuple, node: PyTree) -> str:
         module, is_kernel = path[0].key, path[-1] == jax.tree_util.DictKey("kernel")
-        is_filter = (module, getattr(node, "ndim", 0)) in (("backbone", 4), ("projection", 2))
         belongs = {
-            "filters": is_filter and is_kernel,
+            "filters": is_kernel and (module, getattr(node, "ndim", 0)) in filters,
             "backbone": module == "backbone",
             "ball": isinstance(node, OnBall),
             "head": module in ("head", "gain"),

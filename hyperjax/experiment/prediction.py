@@ -61,7 +61,10 @@ def predict(
     if examples:
         _, known, points = run.on_inputs(examples.images, "Support")
         logits = prototype_scores(embeddings, points, examples.labels, run.curvature)
-        classes, known_images = examples.class_names, Reference(ood.directions(known), {})
+        classes, known_images = (
+            examples.class_names,
+            Reference(reference.directions_of(run, known), {}),
+        )
     else:
         classes, known_images = run.class_names, reference.read(run)
 
@@ -72,7 +75,7 @@ def predict(
         arrays["probabilities"] = shares
         if run.record.taxonomy and not examples:
             arrays |= _deepest_nodes(shares, run.record.taxonomy, confidence)
-    unknown, verdict = _unknown(logits, features, known_images, outlier_score, known_share)
+    unknown, verdict = _unknown(run, logits, features, known_images, outlier_score, known_share)
     arrays |= unknown
     if "threshold" not in unknown and examples:
         verdict = "No image is marked unknown, since the new classes have no held-out images."
@@ -100,6 +103,7 @@ def _deepest_nodes(shares: np.ndarray, taxonomy: data.Taxonomy, confidence: floa
 
 
 def _unknown(
+    run: Run,
     logits: np.ndarray | None,
     features: np.ndarray,
     known: Reference | None,
@@ -107,7 +111,7 @@ def _unknown(
     share: float,
 ) -> tuple[dict[str, np.ndarray], str]:
     """The outlier scores, any verdicts that held-out images allow, and a sentence on those."""
-    scores = ood.ood_scores(logits, features, known.directions if known else None)
+    scores = reference.scores(run, logits, features, known.directions if known else None)
     name = name or next(each for each in (OUTLIER_SCORE, "nearest", *scores) if each in scores)
     if name not in scores:
         raise UserError(f"The outlier scores of this run are {', '.join(scores)}; not {name!r}.")

@@ -16,7 +16,7 @@ from hyperjax.data.feeds.feed import scaled_shape
 from hyperjax.data.splitting import is_among
 from hyperjax.errors import UserError
 from hyperjax.experiment import optimizer, parts, seen, warm_start
-from hyperjax.experiment.checks import check_config, check_size, warn_of_idle_groups
+from hyperjax.experiment.checks import check_config, check_size, warn_of_idle_settings
 from hyperjax.experiment.frozen import split_off
 from hyperjax.experiment.network import network_of, variable_shapes
 from hyperjax.experiment.record import Record, read_record
@@ -122,7 +122,7 @@ def prepare(
         overlap = dataset.overlap | {"validation": int(np.sum(~plan.held_out))}
         dataset = dataclasses.replace(dataset, overlap=overlap)
     plan = dataclasses.replace(plan, dataset=dataset, description=dataset.describe())
-    warn_of_idle_groups(config, plan.groups)
+    warn_of_idle_settings(config, plan.groups, network)
     return _with_weights_of(warm, plan) if warm else plan
 
 

@@ -32,7 +32,24 @@ def measure(run: Run, plan: Plan) -> Reference:
         return Reference(directions, {})
     rows = np.random.default_rng(0).permutation(np.flatnonzero(plan.held_out))[:MOST_IMAGES]
     logits, features, _ = run.on_inputs(split.take(np.sort(rows)).images, "Reference")
-    return Reference(directions, ood.ood_scores(logits, features, directions))
+    return Reference(directions, scores(run, logits, features, directions))
+
+
+def scores(
+    run: Run, logits: np.ndarray | None, features: np.ndarray, directions: np.ndarray | None
+) -> ood.Scores:
+    """The outlier scores of some of the run's outputs, beside the known images' `directions`."""
+    raw_norm = ood.ood_scores(None, features)
+    return {**ood.ood_scores(logits, _comparable(run, features), directions), **raw_norm}
+
+
+def directions_of(run: Run, features: np.ndarray) -> Float[np.ndarray, "n d"]:
+    return ood.directions(_comparable(run, features))
+
+
+def _comparable(run: Run, features: np.ndarray) -> np.ndarray:
+    """A file's columns may have any units, and the largest would decide every cosine."""
+    return run.standardized(features) if run.preprocessing.takes_features else features
 
 
 def write(run: Run, reference: Reference) -> None:
@@ -63,7 +80,7 @@ def training_directions(run: Run) -> Float[np.ndarray, "n d"] | None:
 
 def _directions(run: Run, dataset: data.Dataset) -> Float[np.ndarray, "n d"]:
     features = run.on_inputs(_balanced(dataset.train).images, "Reference").features
-    return ood.directions(features).astype(np.float16)
+    return directions_of(run, features).astype(np.float16)
 
 
 def _balanced(split: data.Split) -> data.Split:

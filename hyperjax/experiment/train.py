@@ -36,6 +36,7 @@ def train_and_evaluate(
     plan = parallel.together(lambda: prepare(config, workdir, stem, data))
     with signals.deferred() as received_signal, claim(plan.workdir, plan.record):
         if skip_finished and (results := read_results(plan.workdir)):
+            console.say(_outcome(plan, results))
             return plan.workdir, results
         console.say(plan.description)
         estimated = with_estimates(plan, lambda: signals.stop_if_asked(received_signal, 0))

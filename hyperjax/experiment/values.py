@@ -9,7 +9,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from hyperjax import models, ranges
-from hyperjax.config import default_config, flatten, is_argument, key_types
+from hyperjax.config import default_config, flatten, is_argument, key_types, refuse_removed
 from hyperjax.errors import UserError
 from hyperjax.experiment import parts
 from hyperjax.experiment.losses import LOSSES
@@ -52,6 +52,7 @@ def check_values(config: ConfigDict, limits: bool = True) -> None:
 
 
 def _check_own(key: str, value: Any) -> None:
+    refuse_removed(key)
     if key.split(".")[0] in _RESERVED:
         raise UserError(f"{key} cannot be a key of your own, since config.json uses that name")
     section, _, name = key.rpartition(".")

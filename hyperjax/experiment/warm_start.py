@@ -21,6 +21,7 @@ Flat = dict[str, np.ndarray]
 
 # Modules that mean nothing without another, and so are taken or left with it.
 _BELONGS_TO = {"gain": "head", "statistics": "head", "input_statistics": "projection"}
+_INPUT_MEAN = "batch_stats.input_statistics.mean"  # of a projection that follows a frozen backbone
 
 
 class WarmStart(NamedTuple):
@@ -78,10 +79,13 @@ class WarmStart(NamedTuple):
             )
         if record.initial_curvature != self.record.initial_curvature:  # it is a ratio to that
             taken = _without(taken, "learned_curvature")
+        if (_INPUT_MEAN in shapes) != (_INPUT_MEAN in self.weights):
+            # The projection's inputs have other units now, so its outputs would be other ones.
+            taken = _without(_without(taken, "projection"), "head")
+        if _in("projection", shapes) - taken.keys():
+            taken = _without(taken, "projection")
         if _head(record) != _head(self.record) or _in("head", shapes) - taken.keys():
             taken = _without(taken, "head")
-        if {key for key in _in("projection", shapes) - taken.keys() if key.startswith("params")}:
-            taken = _without(taken, "projection")
         return taken
 
 
@@ -114,5 +118,5 @@ def _without(weights: Flat, part: str) -> Flat:
 def _head(record: Record) -> tuple:
     """A head's numbers mean something else for other classes, on another ball or in other units."""
     model = record.config.model
-    units = (model.clip_radius,) if model.standardize else None
+    units = (model.clip_radius,) if model.standardize else model.feature_scale
     return model.head, record.class_names, record.initial_curvature, units

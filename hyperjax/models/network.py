@@ -6,7 +6,7 @@ from typing import NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PyTree
 
 from hyperjax.errors import UserError
 from hyperjax.manifolds import poincare
@@ -57,7 +57,8 @@ class Network(nn.Module):
             self.learned_curvature = Curvature(self.c)
         if self.norm is not None:
             self.input_statistics, self.statistics = Standardize(), Standardize()
-            self.gain = Gain(self.norm, getattr(self.head, "slope", 1.0))
+            head = getattr(self.head, "nnx_class", self.head)  # which Flax's bridge would hide
+            self.gain = Gain(self.norm, getattr(head, "logit_slope", 1.0))
 
     @property
     def fixed_statistics(self) -> str | None:
@@ -65,6 +66,11 @@ class Network(nn.Module):
         if self.norm is None or not self.fixed_backbone:
             return None
         return "statistics" if self.projection_dim is None else "input_statistics"
+
+    @property
+    def trains_head_alone(self) -> bool:
+        """Whether a standardised head has inputs that never change."""
+        return self.head is not None and self.fixed_statistics == "statistics"
 
     def __call__(self, images: Maps, training: Training | None = None) -> Outputs:
         return self.with_norms(images, training)[0]
@@ -139,16 +145,20 @@ class Network(nn.Module):
 
         It is 0 unless the head's inputs are fixed, since a layer before it could undo any penalty.
         """
-        if self.head is None or self.fixed_statistics != "statistics":
+        if not self.trains_head_alone:
             return 0.0
         own = self.variables["params"].get("head", {})
-        leaves = jax.tree.leaves(own, is_leaf=lambda node: isinstance(node, OnBall))
-        squares = sum(jnp.sum(x**2) for x in leaves if getattr(x, "ndim", 0) == 2)
+        squares = getattr(self.head, "squared_weights", _squared_matrices)(own)
         width = len(self.variables["batch_stats"]["statistics"]["mean"])
         return self.gain.value**2 * squares / width
 
     def curvature(self) -> Float[Array, ""] | float | None:
         return self.learned_curvature() if self.learn_curvature else self.c
+
+
+def _squared_matrices(params: PyTree) -> Float[Array, ""] | float:
+    leaves = jax.tree.leaves(params, is_leaf=lambda node: isinstance(node, OnBall))
+    return sum(jnp.sum(leaf**2) for leaf in leaves if getattr(leaf, "ndim", 0) == 2)
 
 
 def _rows(result: Array, count: int, part: str) -> Float[Array, "batch n"]:

@@ -37,7 +37,7 @@ class Prototypes(nn.Module):
     num_classes: int
     c: float = 1.0
     temperature: float = 0.1
-    slope: ClassVar[float] = 10.0  # for `Gain`: that of its logits at the default temperature
+    logit_slope: ClassVar[float] = 10.0  # for `Gain`, at the default temperature
 
     @nn.compact
     def __call__(

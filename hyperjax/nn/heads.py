@@ -19,8 +19,8 @@ class _Head(nn.Module):
     c: float = 1.0
     clip_radius: float | None = 1.0
     riemannian_gradient: bool = False
-    #: That of its logits at the origin, over a linear layer's. The ball's metric there is 2.
-    slope: ClassVar[float] = 2.0
+    #: The logits' slope at the origin, over a linear layer's. The ball's metric there is 2.
+    logit_slope: ClassVar[float] = 2.0
 
     @nn.compact
     def __call__(
@@ -50,7 +50,7 @@ class PoincareMLR(_Head):
     (4, 10)
     """
 
-    slope: ClassVar[float] = 4.0
+    logit_slope: ClassVar[float] = 4.0
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         p = inside_ball(self.param("p", self._points, shape), self.c, c)
@@ -83,6 +83,11 @@ class BusemannMLR(_Head):
 
     It has the fields of `PoincareMLR`, and Euclidean parameters only. α = exp(`log_scale`).
     """
+
+    @staticmethod
+    def squared_weights(params: dict[str, Array]) -> Array:
+        """For a penalty: α sets the logits' slope, and the ideals' length does not."""
+        return jnp.exp(2 * params["log_scale"]).sum()
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         ideals = self.param("ideals", _uniform, shape)

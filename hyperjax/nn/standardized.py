@@ -47,7 +47,7 @@ class StandardizedMLR(nn.Module):
         norm = standard_norm(self.c, self.clip_radius)
         v = norm * Standardize(name="statistics")(features, train, self.axis_name)
         head = PoincareMLR(self.num_classes, self.c * norm**2, None, name="head")
-        return Gain(norm, head.slope, name="gain")(head, clipped(v, self.clip_radius), c)
+        return Gain(norm, head.logit_slope, name="gain")(head, clipped(v, self.clip_radius), c)
 
 
 def standard_norm(c: float, clip_radius: float | None) -> float:
@@ -124,7 +124,7 @@ class Gain(nn.Module):
 
     Attributes:
         norm: s, the root mean square norm of the features.
-        slope: that of the head's logits at the origin, over a linear layer's.
+        slope: the slope of the head's logits at the origin, over a linear layer's.
     """
 
     norm: float

@@ -39,7 +39,7 @@ PARAMS = {
     [
         ({}, [1, 1, 1, 1, 1, 1, 1]),
         ({"backbone": 2, "head": 3}, [2, 2, 3, 3, 3, 1, 1]),
-        ({"backbone": 2, "head": 3, "filters": 4, "ball": 5}, [2, 4, 3, 3, 5, 1, 4]),
+        ({"backbone": 2, "head": 3, "filters": 4, "ball": 5}, [2, 4, 3, 3, 5, 1, 1]),
     ],
 )
 def test_each_parameter_steps_at_the_rate_of_its_narrowest_group(rates, expected):
@@ -59,7 +59,7 @@ def test_the_table_shows_what_each_group_trains_with():
     assert [line.split() for line in lines[3:]] == [
         ["rest", "1", "sgd", "0.1", "0.0005", "train.learning_rate"],
         ["backbone", "1", "sgd", "0.02", "0.0005", "train.groups.backbone.learning_rate"],
-        ["filters", "2", "muon", "0.02", "0", "train.groups.backbone.learning_rate"],
+        ["filters", "2", "muon", "0.18", "0", "train.groups.filters.learning_rate"],
         ["head", "3", "adam", "0.15", "0", "train.groups.head.learning_rate"],
         ["ball", "1", "adam", "0.5", "0", "train.groups.ball.learning_rate"],
     ]

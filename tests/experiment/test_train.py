@@ -62,7 +62,7 @@ def test_a_run_learns_and_leaves_the_documented_files(finished, read):
     assert 0.5 < rows[-1]["radius"] <= 1.2 * np.tanh(1) and rows[-1]["clipped"] == 0
     assert rows[-1]["gradient_norm"] > 0
     paths = read(finished, "paths.jsonl")
-    assert [row["step"] for row in paths] == [0, 10, 20, 30]
+    assert [row["step"] for row in paths] == [10, 20, 30]
     assert np.shape(paths[-1]["embeddings"]) == (3, 64)
     (events,) = (finished / "tensorboard").iterdir()
     assert all(tag in events.read_bytes() for tag in (b"loss", b"radius", b"gradient_norm"))

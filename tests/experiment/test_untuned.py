@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
 from hyperjax.evaluation import evaluate_accuracy
-from hyperjax.experiment import load, train_and_evaluate
+from hyperjax.experiment import compare, load, predict, train_and_evaluate
 from hyperjax.experiment.prepare import prepare
 from hyperjax.experiment.record import failure_to_learn
 from hyperjax.training.loop import Diverged
@@ -78,16 +78,25 @@ def test_raw_columns_do_as_well_as_standardised_logistic_regression(name, tmp_pa
     assert results["test_accuracy"] >= np.mean(logistic_regression(data).argmax(-1) == y) - 0.02
 
 
-@pytest.mark.parametrize("variant", ["clipped", "linear"])
-def test_90_rows_train_to_convergence_and_are_calibrated(variant, tmp_path):
+@pytest.mark.parametrize("head", ["poincare", "linear", "busemann"])
+def test_90_rows_train_to_convergence_and_are_calibrated(head, tmp_path):
     data = parts(*clusters(3090, 3, 0.35), 90)
     x, y = data["test"]
-    assert train(f"finetune:{variant}", data, tmp_path)["steps"] == 500
+    assert train("finetune", data, tmp_path, **{"model.head": head})["steps"] == 500
     ours, theirs = softmax(load(tmp_path)(x).logits, -1), logistic_regression(data)
     error, baseline = (
         evaluate_accuracy(np.log(p), y, "abc")["calibration_error"] for p in (ours, theirs)
     )
     assert error <= baseline and log_loss(y, ours) <= log_loss(y, theirs)
+
+
+def test_unknown_rows_are_found_whatever_the_columns_units(tmp_path):
+    x, y = clusters(1200, 12, 2)
+    x[:, 0] *= 1000
+    known = parts(x[y < 10], y[y < 10], 600)
+    train("finetune", known, tmp_path / "run", **{"data.validation_fraction": 0.2})
+    np.savez(new := tmp_path / "new.npz", features=x[y >= 10])
+    assert predict(tmp_path / "run", str(new))["unknown"].mean() > 0.95
 
 
 def test_epochs_that_the_user_sets_are_not_lengthened():
@@ -170,6 +179,7 @@ def test_a_run_that_has_not_learned_ends_by_saying_so(tmp_path, capsys):
     last = capsys.readouterr().out.splitlines()[-1]
     assert last.startswith("This run has not been shown to learn") and "commonest class" in last
     assert load(tmp_path).notes == [last]
+    assert last in compare([tmp_path], tmp_path / "comparison")[0].note
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,15 @@ def test_more_steps_are_a_warm_start_on_the_same_test_images(first, tmp_path, re
     )
 
 
+def test_a_projection_starts_afresh_once_its_inputs_are_not_standardised(tmp_path):
+    keys = {"model.backbone": "flatten", "model.feature_dim": 4}
+    frozen = keys | {"model.freeze_backbone": True}
+    train_and_evaluate(config(**frozen), tmp_path, data=DATA)
+    again = warm(tmp_path, **frozen)
+    assert again.description.endswith("Starting afresh: nothing.") and not again.to_estimate
+    assert warm(tmp_path, **keys).description.endswith("afresh: the head, the projection.")
+
+
 def test_a_head_that_is_taken_keeps_its_statistics_and_its_curvature(first, tmp_path, read):
     stored = read(copy := shutil.copytree(first, tmp_path / "copy"), "config.json")
     stored["run"] |= {"initial_curvature": 0.5}

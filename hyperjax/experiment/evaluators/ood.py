@@ -29,12 +29,13 @@ class Detection(WithOutliers):
         return context.has_logits and has_outliers
 
     def measure(self, context: Context) -> Result:
-        directions = reference.training_directions(context.run)
-        inliers = ood.ood_scores(context.outputs.logits, context.outputs.features, directions)
+        run, known = context.run, context.outputs
+        directions = reference.training_directions(run)
+        inliers = reference.scores(run, known.logits, known.features, directions)
 
         def score(name: str, outliers: Outliers, rows: np.ndarray) -> ood.Scores:
-            outputs = context.run.on_inputs(outliers.take(rows), name)
-            return ood.ood_scores(outputs.logits, outputs.features, directions)
+            outputs = run.on_inputs(outliers.take(rows), name)
+            return reference.scores(run, outputs.logits, outputs.features, directions)
 
         results = {
             name: ood.evaluate_ood(
