@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)/oldest
+PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Between them, these tests use every dependency.
 SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
@@ -16,13 +17,16 @@ SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
 	tests/evaluation/test_ood.py tests/models/test_pretrained.py::test_other_files_are_refused \
 	tests/report
 
-.PHONY: demo test test-oldest lint
+.PHONY: demo test test-slow test-oldest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --config=configs/digits.py
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/.installed-dev
+	$(PYTEST) -m slow
 
 test-oldest: $(OLDEST)/.installed
 	$(OLDEST)/bin/python -m pytest --numprocesses=2 --dist=loadfile $(SHORT_SUITE)

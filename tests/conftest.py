@@ -19,6 +19,13 @@ jax.config.update("jax_num_cpu_devices", 4)
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_collection_modifyitems(items):
+    """Tests that start several hosts or a bucket's server belong to `make test-slow`."""
+    for item in items:
+        if {"host_flags", "bucket"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Tests and their child processes share one cache, which is not the user's."""

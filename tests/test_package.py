@@ -19,6 +19,7 @@ def run(*command, **options):
     return result.stdout
 
 
+@pytest.mark.slow
 def test_an_install_from_git_is_whole_and_trains_outside_the_checkout(tmp_path):
     """pip builds a wheel from the URL and installs that, so this tests both."""
     source, site = tmp_path / "source", tmp_path / "site"
