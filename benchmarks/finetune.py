@@ -53,7 +53,8 @@ def beside_logistic_regression(config: ConfigDict, x: np.ndarray, y: np.ndarray)
             else:
                 logits = trained(override(config, keys), x, y, ~held, held)(x[held]).logits
                 found[held] = softmax(np.float64(logits), -1)
-        yield f"{100 * np.mean(found.argmax(-1) == y):.1f} / {log_loss(y, found / found.sum(-1, keepdims=True)):.3f}"
+        found /= found.sum(-1, keepdims=True)  # The baseline's may be rounded to float32.
+        yield f"{100 * np.mean(found.argmax(-1) == y):.1f} / {log_loss(y, found):.3f}"
 
 
 def detection(
