@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from hyperjax.manifolds._elementary import nonzero, safe_sqrt
 from hyperjax.nn.curvature import LearnedCurvature
 from hyperjax.nn.heads import PoincareMLR
 from hyperjax.nn.layers import clipped
@@ -93,7 +94,7 @@ class Standardize(nn.Module):
             running_mean.value += rate * (mean - running_mean.value)
             running_scale.value += rate * (scale - running_scale.value)
         with jax.numpy_rank_promotion("allow"):
-            return (x - mean) / jnp.where(scale > 0, scale, 1)
+            return (x - mean) / nonzero(scale)
 
 
 def _batch_statistics(
@@ -109,9 +110,7 @@ def _batch_statistics(
         return total / count
 
     mean = average(rows)
-    square = average(jnp.square(rows - mean[None])).sum()
-    # Equal rows have no spread, and the root no gradient there.
-    return mean, jnp.where(square > 0, jnp.sqrt(jnp.where(square > 0, square, 1)), 0)
+    return mean, safe_sqrt(average(jnp.square(rows - mean[None])).sum())
 
 
 class Gain(nn.Module):
