@@ -1,4 +1,4 @@
-"""The short recipe of `cifar100_fast`, on CIFAR-10."""
+"""The short recipe of `cifar100_fast` on CIFAR-10, where the paper's accuracy needs a longer run."""
 
 from ml_collections import ConfigDict
 
@@ -10,4 +10,8 @@ VARIANTS = cifar100_fast.VARIANTS
 def get_config() -> ConfigDict:
     config = cifar100_fast.get_config()
     config.data.name = "cifar10"
+    # More augmentation, as in airbench's longer recipe.
+    config.augment.pad = 4
+    config.augment.cutout = 12
+    config.train.epochs = 28
     return config
