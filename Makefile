@@ -1,5 +1,11 @@
-# Each target first installs what it needs into .venv. PYTHON=python3.12 picks the interpreter.
-PYTHON ?= python3
+# Each target first installs what it needs into .venv. PYTHON=python3.13 picks the interpreter.
+
+# The path of Python $(1), or nothing. PYENV_VERSION lets pyenv run a version that is not active.
+find-python = $(shell PYENV_VERSION=$(1) python$(1) -c \
+	"import ensurepip, sys; print(sys.executable)" 2>/dev/null)
+
+PYTHON ?= $(or $(call find-python,3.12),python3)
+OLDEST_PYTHON ?= $(or $(call find-python,3.11),$(BIN)/python)
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)/oldest
@@ -7,7 +13,6 @@ PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscop
 
 # Between them, these tests use every dependency.
 SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
-	tests/nn/test_frameworks.py::test_nnx_moves_points_along_geodesics \
 	tests/manifolds/test_operation.py tests/manifolds/test_references.py \
 	tests/experiment/test_train.py::test_a_run_learns_and_leaves_the_documented_files \
 	tests/experiment/test_formats.py::test_a_work_directory_of_format_1_loads_and_resumes \
@@ -17,7 +22,11 @@ SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
 	tests/evaluation/test_ood.py tests/models/test_pretrained.py::test_other_files_are_refused \
 	tests/report
 
-.PHONY: demo test test-slow test-oldest lint
+# `flax.nnx` does not import with the newest JAX, so every test file that mentions NNX (and not
+# only ONNX) also runs on the oldest releases.
+NNX_TESTS = $(shell grep -rliE --include='test_*.py' '(^|[^o])nnx' tests)
+
+.PHONY: demo test test-slow test-oldest test-all lint
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --config=configs/digits.py
@@ -28,8 +37,13 @@ test: $(VENV)/.installed-dev
 test-slow: $(VENV)/.installed-dev
 	$(PYTEST) -m slow
 
+# A skip is a failure here, because no other environment is sure to run the NNX tests.
 test-oldest: $(OLDEST)/.installed
-	$(OLDEST)/bin/python -m pytest --numprocesses=2 --dist=loadfile $(SHORT_SUITE)
+	$(OLDEST)/bin/python -m pytest --numprocesses=2 --dist=loadfile -rfEs \
+		--junit-xml=$(OLDEST)/tests.xml $(SHORT_SUITE) $(NNX_TESTS)
+	@! grep -q '<skipped' $(OLDEST)/tests.xml || { echo "No test may be skipped here."; exit 1; }
+
+test-all: test test-slow test-oldest
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -48,9 +62,10 @@ $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	touch $@ $(VENV)/.installed
 
 # Each dependency is at its lower bound, or at its oldest release with a wheel for this Python.
-$(OLDEST)/.installed: $(VENV)/.installed-dev
-	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(OLDEST)
+$(OLDEST)/.installed: Makefile $(VENV)/.installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(OLDEST_PYTHON) $(OLDEST)
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--only-binary :all: --no-binary hyperjax --no-binary promise --editable . \
-		"pytest>=9" "pytest-xdist>=3.6" "chex>=0.1.90" "markdown-it-py>=4" "mpmath>=1.3"
+		"pytest>=9" "pytest-xdist>=3.6" "chex>=0.1.90" "equinox>=0.13" \
+		"markdown-it-py>=4" "mpmath>=1.3"
 	touch $@
