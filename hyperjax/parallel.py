@@ -29,7 +29,8 @@ T = TypeVar("T")
 
 def connect(coordinator: str | None, num_processes: int | None, process_id: int | None) -> None:
     """Join the other hosts: at `coordinator`, or wherever Cloud TPU or Slurm says they are."""
-    # The training loop agrees on a stop by itself, for Ctrl-C as well as SIGTERM.
+    # JAX's preemption service is not needed: the training loop makes the hosts agree on a step to
+    # stop at, after Ctrl-C as well as SIGTERM.
     if "jax_enable_preemption_service" in jax.config.values:  # JAX 0.7 has no such switch.
         jax.config.update("jax_enable_preemption_service", False)
     if coordinator is None:
@@ -47,12 +48,15 @@ def connect(coordinator: str | None, num_processes: int | None, process_id: int 
 
 
 def disconnect() -> None:
-    """Wait until every host has come this far, and part from them."""
+    """Wait until every host has come this far, and disconnect from them."""
     jax.distributed.shutdown()
 
 
 def leave_soon() -> None:
-    """Bound the wait for other hosts at exit: after an error here alone, they will never come."""
+    """End this process within 30 seconds, even if it is still waiting for the other hosts.
+
+    At exit JAX waits for them all, and after an error on this host alone they never arrive.
+    """
     if jax.distributed.is_initialized():
         signal.alarm(30)
 
@@ -77,7 +81,7 @@ def from_every_host(value: Any) -> list[Any]:
 
 
 def together(action: Callable[[], T]) -> T:
-    """Run `action` on every host. If it is refused on one, all raise: none is left waiting."""
+    """Run `action` on every host. A `UserError` or `OSError` on one host raises on them all."""
     try:
         result = action()
     except (UserError, OSError) as error:
@@ -90,7 +94,7 @@ def together(action: Callable[[], T]) -> T:
 
 
 def on_leader(action: Callable[[], object]) -> None:
-    """Run `action` on the leader alone, while the others wait for it to end or be refused."""
+    """Run `action` on the leader alone, while the others wait. Errors are as in `together`."""
     together(lambda: action() if is_leader() else None)
 
 
@@ -111,7 +115,8 @@ def hosts_without(folder: epath.Path) -> list[int]:
 
 def cache_programs(folder: str) -> None:
     """Keep compiled programs in `folder`, unless only some hosts might find them there."""
-    jax.config.update("jax_compilation_cache_dir", None)  # asking the other hosts compiles, too
+    # Asking the other hosts about the folder compiles programs, which must not use the cache yet.
+    jax.config.update("jax_compilation_cache_dir", None)
     if jax.distributed.is_initialized() and (reason := _reason_not_to_cache(folder)):
         say(f"Compiled programs are not cached, because {reason}.")
     else:
@@ -119,8 +124,9 @@ def cache_programs(folder: str) -> None:
 
 
 def _reason_not_to_cache(folder: str) -> str | None:
-    # GPU hosts divide the autotuning of a program, so those that compile it would wait for any that
-    # found it. Only the leader writes, and even in one folder JAX's keys can differ between hosts.
+    # GPU hosts divide the autotuning of a program among them, so a host that compiles it would wait
+    # for one that found it in the cache. A shared folder does not prevent that: only the leader
+    # writes to the cache, and JAX's cache keys can differ between hosts.
     if jax.process_count() > 1 and jax.default_backend() == "gpu":
         return "GPU hosts must compile together"
     try:
@@ -152,7 +158,8 @@ def as_partial(function: Callable) -> Partial:
     return function if isinstance(function, Partial) else Partial(function)
 
 
-# One for all, so that a function is not traced again when only its bound arrays have changed.
+# All calls of `compile_with` use this one `pmap`, so that a function is not traced again when only
+# its bound arrays have changed.
 _call_per_device = per_device(lambda function, *args: function(*args))
 
 
@@ -174,7 +181,7 @@ def unreplicate(tree: PyTree) -> PyTree:
 
 
 def shard(tree: PyTree) -> PyTree:
-    """Deal this host's examples out to its devices, in order."""
+    """Divide this host's examples among its devices, in order."""
     count = jax.local_device_count()
     return jax.tree.map(lambda x: x.reshape(count, len(x) // count, *x.shape[1:]), tree)
 
@@ -189,25 +196,26 @@ def map_batches(
     """Apply `function`, from a sharded batch to sharded results, to every row of `inputs` once.
 
     A leaf of `inputs` needs only a length and indexing by an integer array, so it may decode
-    images on demand. Each host reads its share of a batch, and all get the whole result.
+    images on demand. Each host reads its shard of a batch, and all get the whole result.
     `batch_size` is global, and is rounded up to a multiple of the number of devices.
     """
     count = len(jax.tree.leaves(inputs)[0])
     batch_size = -(-min(batch_size, count) // jax.device_count()) * jax.device_count()
-    share = np.arange(batch_size).reshape(jax.process_count(), -1)[jax.process_index()]
+    host_rows = np.arange(batch_size).reshape(jax.process_count(), -1)[jax.process_index()]
     results: list[PyTree] = []
     with progress_bar(description, total=count, unit=unit, leave=False) as bar:
         for start in range(0, count, batch_size):
-            rows = np.minimum(start + share, count - 1)  # padding repeats the last row
+            rows = np.minimum(start + host_rows, count - 1)  # padding repeats the last row
             results.append(function(shard(jax.tree.map(lambda x, rows=rows: x[rows], inputs))))
-            if start:  # one batch behind, so that the devices always have work
+            if start:  # Results are fetched one batch late, so that the devices always have work.
                 results[-2] = _collect(results[-2])
                 bar.update(batch_size)
         results[-1] = _collect(results[-1])
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *results)
+    return jax.tree.map(lambda *batches: np.concatenate(batches)[:count], *results)
 
 
 def _collect(sharded: PyTree) -> PyTree:
+    """The rows of every device of every host, concatenated in NumPy arrays."""
     local = jax.tree.map(np.concatenate, jax.device_get(sharded))
     if jax.process_count() == 1:
         return local

@@ -1,4 +1,4 @@
-"""How often a classifier is right, and how well it knows."""
+"""A classifier's accuracy and calibration."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -49,7 +49,7 @@ def evaluate_accuracy(
 ) -> dict[str, Any]:
     """Top-1, top-5 and per-class accuracy, and the expected calibration error.
 
-    With `superclasses`, one for each class, also the share of mistakes that stay inside the
+    With `superclasses`, one for each class, also the fraction of mistakes that stay inside the
     true superclass. A result that does not apply, such as top-5 of three classes, is None.
 
     >>> evaluate_accuracy(np.array([[2.0, 0.0], [1.0, 0.0]]), np.array([0, 1]))["top1"]
@@ -95,9 +95,9 @@ def _hierarchy(
 ) -> dict[str, float | None]:
     if superclasses is None or not len(mistakes):
         return {"mistakes_in_superclass": None, "mistakes_in_superclass_by_chance": None}
-    _, family, sizes = np.unique(superclasses, return_inverse=True, return_counts=True)
-    siblings = sizes[family[truth]] - 1
+    _, group, sizes = np.unique(superclasses, return_inverse=True, return_counts=True)
+    siblings = sizes[group[truth]] - 1
     return {
-        "mistakes_in_superclass": float(np.mean(family[truth] == family[mistakes])),
-        "mistakes_in_superclass_by_chance": float(siblings.mean() / (len(family) - 1)),
+        "mistakes_in_superclass": float(np.mean(group[truth] == group[mistakes])),
+        "mistakes_in_superclass_by_chance": float(siblings.mean() / (len(group) - 1)),
     }

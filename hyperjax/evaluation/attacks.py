@@ -19,7 +19,7 @@ class Trial(NamedTuple):
     clean: Pixels
     labels: Int[Array, " n"]
     epsilon: Float[Array, "n 1 1 1"]
-    keys: UInt32[Array, "n 2"]  # a word from the seed and the restart, and the image's index
+    keys: UInt32[Array, "n 2"]  # random keys: a hash of (seed, restart), and the image's index
     rivals: Bool[Array, "n classes"]  # the wrong classes that a margin is measured against
     adversarial: Pixels
     best_margin: Float[Array, " n"]
@@ -28,7 +28,7 @@ class Trial(NamedTuple):
 
 
 class Attack(Protocol):
-    """`step` shows the model one image a row and prepares the next, so the first shows `start`.
+    """Each `step` queries the model once for each row. The first queries the result of `start`.
 
     An attack is a pytree, so all settings of one kind, such as FGSM and PGD, share a compilation.
     """
@@ -46,7 +46,7 @@ class Attack(Protocol):
 class PGD:
     """Signed ascent of the cross-entropy from a random start (Madry et al., 2018).
 
-    `step_size` is a share of ε.
+    `step_size` is a fraction of ε.
     """
 
     steps: int = 40
@@ -84,7 +84,7 @@ FGSM = PGD(steps=1, step_size=1.0, random_start=False)
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class MarginPGD(PGD):
-    """PGD on the lead of the best rival over the true class, with a step that shrinks to zero.
+    """PGD on the margin, the best rival's logit minus the true one, with a step that decays to 0.
 
     A difference of logits does not saturate, and the sign of its gradient ignores their scale.
     """
@@ -124,7 +124,8 @@ class Square:
 
     def _draw_square(self, trial: Trial) -> tuple[Bool[Array, "n h w 1"], Bool[Array, "n 1 1 c"]]:
         _, height, width, channels = trial.clean.shape
-        # The authors' schedule: the area starts at 80% and halves at these shares of the budget.
+        # The authors' schedule: a square covers 80% of the image at first, and its area halves at
+        # each of these fractions of the queries.
         milestones = jnp.array([0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8])
         area = 0.8 * 0.5 ** jnp.searchsorted(milestones, trial.step / self.queries)
         side = _per_image(jnp.round(jnp.sqrt(area * height * width))).clip(1, min(height, width))
@@ -137,7 +138,7 @@ class Square:
 
 
 def _uniform(trial: Trial, shape: tuple[int, ...]) -> Array:
-    """Noise that depends on the image and the step, but not on the batch or device they are in."""
+    """Uniform noise that depends on each row's key and step, but not on its batch or device."""
 
     def draw(words: Array, step: Array) -> Array:
         key = jax.random.fold_in(jax.random.wrap_key_data(words, impl="threefry2x32"), step)

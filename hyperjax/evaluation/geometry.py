@@ -38,7 +38,8 @@ class Space(NamedTuple):
 def evaluate_hyperbolicity(features: Points, *, seed: int = 0) -> dict[str, Any]:
     """Gromov's δ of any network's features, one row an image, and the curvatures it suggests.
 
-    Relative δ is the mean and spread of ten samples; δ is that mean times half a sample's diameter.
+    Relative δ is given as a mean and a standard deviation over ten samples. δ is that mean times
+    half the diameter of a sample.
     """
     from sklearn.metrics import pairwise_distances
 
@@ -70,7 +71,7 @@ def evaluate_hyperbolicity(features: Points, *, seed: int = 0) -> dict[str, Any]
 def evaluate_geometry(
     features: Points, embeddings: Points, space: Space, *, seed: int = 0
 ) -> dict[str, Any]:
-    """δ of the `features` before clipping, the share clipped, and the embeddings' distances."""
+    """δ of the `features` before clipping, the fraction clipped, and the embeddings' distances."""
     distances = space.distances(embeddings)
     clipped = None
     if space.clip_radius is not None:
@@ -86,9 +87,9 @@ def evaluate_geometry(
 
 
 def principal_plane(points: Points) -> tuple[Float[np.ndarray, "d 2"], float]:
-    """Orthonormal axes along which `points` vary most, and the share of the variance they keep.
+    """Orthonormal axes along which `points` vary most, and the fraction of variance they keep.
 
-    Up to two dimensions keep their own axes.
+    Points in one or two dimensions keep their own axes.
     """
     dimension = points.shape[-1]
     if dimension <= 2:

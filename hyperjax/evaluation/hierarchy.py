@@ -29,23 +29,24 @@ def evaluate_hierarchy(
     ancestors: Ancestors,
     c: float,
 ) -> dict[str, Any]:
-    """Accuracy on each level, the severity of mistakes, and the tree's likeness to the centroids.
+    """Accuracy on each level, the severity of mistakes, and how well centroids match the tree.
 
     `severity` is the mean height of the mistakes, and `severity_by_chance` what random wrong
     answers for the same images would get. `correlation` is Pearson's, over pairs of classes,
     between their distance in the tree and that of their centroids: on the ball, or Euclidean if c
-    is 0. What is not defined, such as the severity of no mistakes, is None.
+    is 0. An undefined result, such as the severity when there are no mistakes, is None.
     """
     check_predictions(logits, labels)
     predictions, classes = logits.argmax(-1), len(ancestors)
     truth, mistakes = labels[predictions != labels], predictions[predictions != labels]
-    # A wrong answer is at least one level higher for each level on which its node differs.
-    outside = np.sum([classes - np.bincount(level)[level] for level in ancestors.T], 0)
+    # A mistake's height is the number of levels on which the two classes have different nodes. To
+    # sum it over a class's possible mistakes, count the classes outside its node on each level.
+    summed = np.sum([classes - np.bincount(level)[level] for level in ancestors.T], 0)
     return {
         "count": len(labels),
         "accuracy": [top1(level[predictions], level[labels]) for level in ancestors.T],
         "severity": float(heights(ancestors, truth, mistakes).mean()) if len(truth) else None,
-        "severity_by_chance": float(outside[truth].mean() / (classes - 1)) if len(truth) else None,
+        "severity_by_chance": float(summed[truth].mean() / (classes - 1)) if len(truth) else None,
         "correlation": _correlation(embeddings, labels, ancestors, c),
     }
 
@@ -63,21 +64,23 @@ def _correlation(x: np.ndarray, labels: np.ndarray, ancestors: Ancestors, c: flo
 def back_off(
     probabilities: Float[np.ndarray, "n classes"], ancestors: Ancestors, confidence: float
 ) -> tuple[Int[np.ndarray, " n"], Int[np.ndarray, " n"], Float[np.ndarray, " n"]]:
-    """The deepest node whose classes together have that probability: level, number, probability.
+    """For each image, the deepest node whose classes' total probability reaches `confidence`.
 
-    Where there is none it is the root, which is node 0 on the level above the last.
+    Returns the node's level, its number and its probability. If no node below the root reaches
+    `confidence`, the result is the root, which is node 0 on the level above the last.
 
-    >>> tree, shares = np.array([[0, 0], [1, 0], [2, 1]]), np.array([[0.5, 0.25, 0.25]])
-    >>> [found.item() for found in back_off(shares, tree, 0.7)]
+    >>> tree = np.array([[0, 0], [1, 0], [2, 1]])
+    >>> [found.item() for found in back_off(np.array([[0.5, 0.25, 0.25]]), tree, 0.7)]
     [1, 0, 0.75]
     """
     count = len(probabilities)
-    levels, nodes, shares = np.full(count, ancestors.shape[1]), np.zeros(count, int), np.ones(count)
+    levels, nodes = np.full(count, ancestors.shape[1]), np.zeros(count, int)
+    node_probabilities = np.ones(count)
     for level, column in reversed(list(enumerate(ancestors.T))):
         order = np.argsort(column, kind="stable")
         firsts = np.searchsorted(column[order], np.arange(column.max() + 1))
         totals = np.add.reduceat(probabilities[:, order], firsts, axis=1)
         is_sure = totals.max(-1) >= confidence
         levels[is_sure], nodes[is_sure] = level, totals.argmax(-1)[is_sure]
-        shares[is_sure] = totals.max(-1)[is_sure]
-    return levels, nodes, shares
+        node_probabilities[is_sure] = totals.max(-1)[is_sure]
+    return levels, nodes, node_probabilities

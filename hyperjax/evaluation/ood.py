@@ -22,7 +22,7 @@ def ood_scores(
     features: Float[np.ndarray, "n d"] | None = None,
     training_features: Float[np.ndarray, "m d"] | None = None,
 ) -> Scores:
-    """Each score that its arguments allow. Higher means more like the training data.
+    """Every score that the given arguments allow. Higher means more like the training data.
 
     - `softmax` is the log-odds of the top class. It orders images as their top probability does,
       but does not round to a tie when that is near 1.
@@ -48,27 +48,28 @@ def ood_scores(
 
 
 def directions(features: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-    features = np.asarray(features, np.float64)  # whose squares do not overflow
+    """Each row scaled to unit length."""
+    features = np.asarray(features, np.float64)  # In float32, the squares could overflow.
     norms = np.linalg.norm(features, axis=-1, keepdims=True)
     return (features / np.maximum(norms, 1e-30)).astype(np.float32)
 
 
-def threshold(held_out: Float[np.ndarray, " n"], share: float) -> float | None:
-    """The score that a new known image reaches with a chance of at least `share`.
+def threshold(held_out: Float[np.ndarray, " n"], probability: float) -> float | None:
+    """The score that a new inlier reaches with at least this `probability`.
 
-    A new image is as likely to take any of the n + 1 places among the n held-out ones. With too few
-    of them no threshold has that chance, and the result is None.
+    A new inlier's score is equally likely to take each of the n + 1 ranks among the n `held_out`
+    scores. If n is too small for any threshold to give that probability, the result is None.
 
     >>> threshold(np.arange(1.0, 40.0), 0.95), threshold(np.arange(18.0), 0.95)
     (2.0, None)
     """
-    below = math.floor(round((1 - share) * (len(held_out) + 1), 9))
+    below = math.floor(round((1 - probability) * (len(held_out) + 1), 9))
     return float(np.sort(held_out)[below - 1]) if below else None
 
 
-def fewest_for(share: float) -> int:
+def fewest_for(probability: float) -> int:
     """How many held-out images `threshold` needs."""
-    return math.ceil(round(1 / (1 - share), 9)) - 1
+    return math.ceil(round(1 / (1 - probability), 9)) - 1
 
 
 def detection_metrics(
@@ -76,8 +77,8 @@ def detection_metrics(
 ) -> dict[str, float]:
     """FPR95, AUROC and AUPR of two sets of scores, with in-distribution as the positive class.
 
-    `fpr95` is the share of outliers accepted when 95% of inliers are. `fpr95_outliers_positive`
-    is OpenOOD's metric of the same name: the share of inliers rejected when 95% of outliers are.
+    `fpr95` is the fraction of outliers accepted when 95% of inliers are. `fpr95_outliers_positive`
+    is OpenOOD's FPR95: the fraction of inliers rejected when 95% of outliers are.
 
     >>> metrics = detection_metrics(np.arange(1, 21), np.array([-1, 0, 0.5, 10.5]))
     >>> metrics["fpr95"], metrics["fpr95_outliers_positive"]

@@ -7,12 +7,12 @@ from jaxtyping import Float, Int
 from hyperjax.evaluation.geometry import Points
 from hyperjax.manifolds import poincare
 
-# Candidates for the temperature, as multiples of the usual gap between the two nearest prototypes.
+# Candidates for the temperature, as multiples of `_median_gap`.
 _TEMPERATURES = np.geomspace(0.1, 10, 41)
 
 
 def centroids(points: Points, labels: Int[np.ndarray, " n"], c: float) -> Float[np.ndarray, "k d"]:
-    """Of each label that occurs, in order: its Einstein midpoint, which at c = 0 is its mean."""
+    """The Einstein midpoint of each label's points, in order of label. At c = 0 it is the mean."""
     members = [points[labels == label] for label in np.unique(labels)]
     most = max(map(len, members))
     padded = np.stack([np.pad(each, [(0, most - len(each)), (0, 0)]) for each in members])
@@ -21,7 +21,7 @@ def centroids(points: Points, labels: Int[np.ndarray, " n"], c: float) -> Float[
 
 
 def distances(x: Points, y: Points, c: float) -> Float[np.ndarray, "n m"]:
-    """On the ball, or Euclidean if c is 0."""
+    """Pairwise distances on the ball, or Euclidean ones if c is 0."""
     return np.asarray(jax.jit(poincare.pairwise_dist)(x, y, c)) / (1 if c else 2)
 
 
@@ -31,23 +31,25 @@ def prototype_scores(
     """Logits: minus the distance to each class's centroid, over a temperature.
 
     The temperature is the one that best predicts the first example of each class from its others.
-    With one example a class, it is the median lead of a query's nearest prototype over the next.
+    With one example a class, it is the median gap between a query's two smallest distances.
     """
     from scipy.special import log_softmax
 
     found = distances(queries, centroids(support, labels, c), c)
     classes, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
     if not (counts > 1).any():
-        return -found / _typical_lead(found)
+        return -found / _median_gap(found)
     rest = np.delete(np.arange(len(labels)), firsts[counts > 1])
-    trial = distances(support[firsts[counts > 1]], centroids(support[rest], labels[rest], c), c)
-    # Smoothed by the rule of succession, so that a few right answers do not mean certainty.
-    smoothing = 1 / (len(trial) + 2)
+    held_out = distances(support[firsts[counts > 1]], centroids(support[rest], labels[rest], c), c)
+    # Labels are smoothed by Laplace's rule of succession. Otherwise a few right answers would
+    # select the lowest temperature, and the logits would be overconfident.
+    smoothing = 1 / (len(held_out) + 2)
     targets = (1 - smoothing) * np.eye(len(classes))[counts > 1] + smoothing / len(classes)
-    candidates = _typical_lead(trial) * _TEMPERATURES
-    likelihoods = [np.sum(targets * log_softmax(-trial / each, -1)) for each in candidates]
+    candidates = _median_gap(held_out) * _TEMPERATURES
+    likelihoods = [np.sum(targets * log_softmax(-held_out / each, -1)) for each in candidates]
     return -found / candidates[np.argmax(likelihoods)]
 
 
-def _typical_lead(found: Float[np.ndarray, "n k"]) -> float:
+def _median_gap(found: Float[np.ndarray, "n k"]) -> float:
+    """The median gap between the two smallest distances in a row, or 1 if that is 0."""
     return float(np.median(np.diff(np.sort(found)[:, :2]))) or 1.0

@@ -1,7 +1,7 @@
 """Accuracy under attack, for any function from images in [0, 1] to logits.
 
 Every pair of image and ε is one row of a common pool, so one compiled step serves all ε, and a
-row leaves the pool soon after it is broken.
+row leaves the pool soon after the model misclassifies it.
 """
 
 import dataclasses
@@ -18,15 +18,18 @@ from hyperjax.errors import UserError
 from hyperjax.evaluation.accuracy import check_predictions
 from hyperjax.evaluation.attacks import FGSM, PGD, Attack, MarginPGD, Model, Square, Trial
 
-BATCH_PIXELS = 2**21  # on one device, which holds their activations for the gradient
-POOL_PIXELS = 2**27  # images are attacked in blocks, so that memory does not grow with their number
+# The most pixels in one device's batch, whose activations must fit in memory for the gradient.
+BATCH_PIXELS = 2**21
+# The size of a pool. Images are attacked in blocks, so that memory does not grow with their number.
+POOL_PIXELS = 2**27
 
+# For each image and ε, whether the model has classified every attempt so far correctly.
 Standing = Bool[np.ndarray, "images epsilons"]
 
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """How hard to attack. `steps` is the paper's PGD; the rest decide the worst case."""
+    """How hard to attack. `steps` is for the paper's PGD; the later fields, for the worst case."""
 
     epsilons: Sequence[float]
     steps: int = 40
@@ -85,8 +88,8 @@ def evaluate_attacks(
         )
         for rows in blocks
     ]
-    shares = jax.tree.map(lambda *parts: np.concatenate(parts).mean(0).tolist(), *outcomes)
-    return {"count": len(indices), **dataclasses.asdict(budget), **shares}
+    accuracies = jax.tree.map(lambda *arrays: np.concatenate(arrays).mean(0).tolist(), *outcomes)
+    return {"count": len(indices), **dataclasses.asdict(budget), **accuracies}
 
 
 def _attack_in_turn(
@@ -105,7 +108,7 @@ def _attack_in_turn(
 
 @dataclasses.dataclass(frozen=True)
 class Targets:
-    """Clean images with their labels, and what the model makes of them."""
+    """Clean images with their labels, their indices in the data set and the model's logits."""
 
     images: Float[np.ndarray, "n h w c"]
     labels: Int[np.ndarray, " n"]
@@ -117,7 +120,11 @@ class Targets:
         return self.logits.argmax(-1) == self.labels
 
     def rivals(self, restart: int) -> Bool[np.ndarray, "n classes"]:
-        """At first every wrong class; then the likeliest alone, then the next, and so on."""
+        """The classes that an attack aims for.
+
+        Restart k takes the k-th likeliest wrong class. Restart 0, and any restart after the wrong
+        classes have run out, takes all of them.
+        """
         classes = np.arange(self.logits.shape[1])
         wrong = classes != self.labels[:, None]
         if not 0 < restart < len(classes):
@@ -127,7 +134,8 @@ class Targets:
 
 
 def attacked_per_device(height: int, width: int) -> int:
-    """In one batch. A CPU gains little from more, and pays for padding as the pool drains."""
+    """How many images of this size one device attacks in a batch."""
+    # A CPU gains little from a larger batch, and wastes more time on padding as the pool shrinks.
     most = 256 if parallel.on_accelerator() else 64
     return int(np.clip(BATCH_PIXELS // (height * width), 1, most))
 
@@ -176,7 +184,7 @@ class Attacker:
     ) -> Standing:
         """For each image and ε, whether every image that `attack` tried was classified rightly.
 
-        Only those still `standing` are attacked; by default, those that are right when clean.
+        Only those still `standing` are attacked; by default, those classified rightly when clean.
         """
         if standing is None:
             standing = targets.correct[:, None].repeat(len(self._epsilons), 1)
@@ -223,11 +231,12 @@ class Attacker:
     ) -> Any:
         def run(batch: Trial) -> Trial:
             batch = parallel.put(batch)
-            for stage in stages:  # XLA runs convolutions in a compiled loop slowly on a CPU
+            # This loop stays in Python: on a CPU, XLA runs convolutions in a compiled loop slowly.
+            for stage in stages:
                 batch = stage(batch)
             return batch
 
-        # A pool smaller than the batch is padded, or each new size would compile again.
+        # A pool smaller than the batch is padded. Otherwise each new size would compile again.
         count = len(trial.labels)
         rows = np.arange(max(count, batch_size)) % count
         return _take(parallel.map_batches(run, _take(trial, rows), batch_size), slice(count))
@@ -238,7 +247,7 @@ def _start(attack: Attack, trial: Trial) -> Trial:
 
 
 def _nested(standing: Standing) -> Standing:
-    """What breaks an image at one ε also lies within every larger ε."""
+    """Count an image that is broken at one ε as broken at every larger ε too."""
     return np.logical_and.accumulate(standing, axis=1)
 
 

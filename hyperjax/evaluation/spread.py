@@ -1,4 +1,4 @@
-"""The mean of several measurements, with their spread."""
+"""The mean of several measurements, with their standard deviation."""
 
 import statistics
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What all plots share: the style, the colours and the way to a file's bytes."""
+"""The style and colours of all plots, and their rendering to PNG and PDF."""
 
 import functools
 import io
@@ -10,7 +10,7 @@ from hyperjax.report.tables import printable
 
 P = ParamSpec("P")
 
-# matplotlib's types, without its import
+# These stand in for matplotlib's types, so that it is imported only when a plot is drawn.
 Figure = Any
 Axes = Any
 
@@ -25,7 +25,7 @@ STYLE = {
     "legend.frameon": False,
     "lines.linewidth": 1.4,
     "lines.markersize": 4,
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
+    "pdf.fonttype": 42,  # TrueType, because publishers refuse the default, Type 3
     "figure.dpi": 200,
 }
 
@@ -69,7 +69,7 @@ def plot(
 
 
 def literal(name: str) -> str:
-    """A user's name for something, safe from being read as a formula."""
+    """Escape a name that the user gave, so that matplotlib does not read it as a formula."""
     return palette.literal(printable(name))
 
 

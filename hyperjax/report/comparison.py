@@ -14,7 +14,7 @@ _VARIANT = "Variant"
 
 
 class Member(NamedTuple):
-    """One run. `scores` are its shares from 0 to 1 by name, and are empty until it has finished."""
+    """One run. `scores` maps names to values from 0 to 1, and is empty until the run finishes."""
 
     name: str
     variant: str | None
@@ -24,10 +24,10 @@ class Member(NamedTuple):
 
 
 class Group(NamedTuple):
-    keys: Keys  # only those in which groups differ
-    variant: str  # empty unless groups differ in it
+    keys: Keys  # only the config keys in which groups differ
+    variant: str  # empty unless the groups have different variants
     members: list[Member]  # one for each seed
-    repeats: list[Member]  # further runs of those seeds, which would shrink the spread
+    repeats: list[Member]  # more runs of the same seeds; counting them would understate the spread
 
     @property
     def description(self) -> Keys:
@@ -40,7 +40,7 @@ class Group(NamedTuple):
 def group(runs: Sequence[Member]) -> list[Group]:
     names = dict.fromkeys(name for run in runs for name in run.keys)
     differing = [name for name in names if len({run.keys.get(name) for run in runs}) > 1]
-    # The head and the rest of the model come first: they say best what a group is.
+    # `model.head` and then the other `model.` keys come first, since they describe a group best.
     differing.sort(key=lambda name: (name != "model.head", not name.startswith("model.")))
     groups: dict[tuple, Group] = {}
     for run in sorted(runs, key=lambda run: not run.scores):  # finished ones first
@@ -53,7 +53,7 @@ def group(runs: Sequence[Member]) -> list[Group]:
 
 
 def _distinct(variants: Sequence[str | None]) -> list[str]:
-    """Each one without the words that all have: "small,linear" beside "small" is "linear"."""
+    """Variants without the words that all have: "small,linear" beside "small" is "linear"."""
     words = [variant.split(",") if variant else [] for variant in variants]
     common = set(words[0]).intersection(*words)
     own = [", ".join(word for word in each if word not in common) for each in words]
@@ -66,7 +66,7 @@ def names(groups: Sequence[Group]) -> list[str]:
 
 
 def _needed(settings: Sequence[Keys]) -> list[str]:
-    """The variant, and as few keys as tell the settings apart."""
+    """The variant, and a minimal list of the other keys that still tells the settings apart."""
 
     def variety(keys: Sequence[str]) -> int:
         return len({tuple(each[key] for key in keys) for each in settings})
@@ -120,7 +120,7 @@ def overview(groups: Sequence[Group]) -> Table:
 
 
 def differences(groups: Sequence[Group]) -> Iterator[Table]:
-    """What the variants stand for, if the overview has their names in place of their keys."""
+    """A table of each variant's keys, if the overview shows variants in place of keys."""
     if groups[0].variant:
         columns = list(groups[0].description)
         rows = [list(map(str, each.description.values())) for each in groups]

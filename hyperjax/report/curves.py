@@ -16,13 +16,13 @@ from hyperjax.report.canvas import (
 )
 from hyperjax.report.sheets import Values
 
-# For each x, the share from 0 to 1 in each run.
+# For each x, the score of each run, from 0 to 1.
 Samples = Mapping[Any, Sequence[float]]
 
 
 @plot(5.5, 3.4)
 def score_against(figure: Figure, key: str, measure: str, series: Mapping[str, Samples]) -> str:
-    """One line for each series. Runs in which the key is None make a level, dashed line."""
+    """One line for each series. Runs in which the key is None make a horizontal dashed line."""
     axes = figure.subplots()
     lines = draw_lines(axes, series)
     xs = sorted({x for samples in series.values() for x in samples if x is not None})
@@ -46,7 +46,7 @@ def training_curves(figure: Figure, rows: Sequence[Values]) -> str:
         "loss": "Training loss",
         "gradient_norm": "Gradient norm",
         "radius": "Mean distance to the origin",
-        "clipped": "Share of features clipped",
+        "clipped": "Fraction of features clipped",
     }
     for axes, (key, title) in zip(figure.subplots(1, 4), titles.items(), strict=True):
         values = np.array([row.get(key) for row in rows], float)

@@ -12,8 +12,8 @@ from hyperjax.evaluation.geometry import Points, Space, principal_plane
 from hyperjax.plot import colours
 from hyperjax.report.canvas import Axes, Figure, legend, plot
 
-GRID = 700  # points along a side of the plot at which the head is asked
-NAMED_CLASSES = 20  # with more, a legend and a hyperplane for each would hide the plot
+GRID = 700  # the decision regions are computed on a grid of GRID × GRID points
+NAMED_CLASSES = 20  # with more classes, their legend entries and hyperplanes would hide the plot
 OUTLIER_MARKERS = "x+1234"
 
 
@@ -28,7 +28,10 @@ def disk(
     classify: Callable[[jax.Array], jax.Array] | None = None,
     kind: str = "class",
 ) -> str:
-    """Embeddings by class. In two dimensions `classify`, from clipped features, adds regions."""
+    """Plot embeddings, coloured by class.
+
+    `classify` maps clipped features to logits. In two dimensions, it adds the decision regions.
+    """
     axes, palette = figure.subplots(), colours(len(class_names))
     plane, kept = principal_plane(embeddings)
     points = embeddings @ plane
@@ -104,9 +107,9 @@ def distance_histograms(
     for axes, (title, samples) in zip([left, right], panels.items(), strict=True):
         edges = np.linspace(0, 1.01 * max(map(np.max, samples)) or 1, 51)
         for name, sample, colour in zip(sets, samples, colours(len(sets)), strict=True):
-            share = 100 * np.histogram(sample, edges)[0] / len(sample)
-            axes.stairs(share, edges, color=colour, fill=True, alpha=0.15)
-            handles[name] = axes.stairs(share, edges, color=colour, linewidth=1.2)
+            percentages = 100 * np.histogram(sample, edges)[0] / len(sample)
+            axes.stairs(percentages, edges, color=colour, fill=True, alpha=0.15)
+            handles[name] = axes.stairs(percentages, edges, color=colour, linewidth=1.2)
         axes.set(xlabel=title, ylabel="Images (%)")
     left.set_yscale("log")  # clipping puts most images in the last bin
     if space.clip_radius is not None and space.clip_radius < edges[-1]:
@@ -130,7 +133,7 @@ def allowed_radius(figure: Figure, space: Space) -> str:
     axes.set(xlabel="Clip radius r", ylabel="Largest norm of an embedding")
     axes.set(xlim=(0, norms[-1]), ylim=(0, 1.05 * radius))
     return (
-        f"The part of the ball that clipping allows, tanh(√c r)/√c. This run's r = {r:.3g} keeps "
+        f"The region of the ball that clipping allows, tanh(√c r)/√c. This run's r = {r:.3g} keeps "
         f"embeddings within {space.reach(r) / radius:.1%} of the ball's radius."
     )
 
@@ -167,13 +170,13 @@ def _regions(
     outline: Any,
     handles: dict[str, Any],
 ) -> str:
-    """Ask the head about a grid of points, so that any head is drawn as it really decides."""
+    """Draw the decision regions of any head, by classifying a grid of points. Returns a caption."""
     from matplotlib.patches import Patch
 
     ticks = np.linspace(-extent, extent, GRID, dtype=np.float32)
     grid = np.stack(np.meshgrid(ticks, ticks), -1)
     norms = np.linalg.norm(grid, axis=-1, keepdims=True)
-    if space.c:  # the corners lie outside the ball, and are cut off below
+    if space.c:  # Move the grid's corners into the ball. The outline hides them later.
         grid = grid * np.minimum(1, np.float32(0.9999 * extent) / norms)
     is_few = len(palette) <= NAMED_CLASSES
 

@@ -11,7 +11,7 @@ Values = Mapping[str, Any]
 
 
 class Cell(NamedTuple):
-    """By default a share from 0 to 1, which is shown as a percentage."""
+    """A mean and its standard deviation. By default they are fractions, shown as percentages."""
 
     mean: float | None
     std: float | None = None
@@ -27,7 +27,7 @@ def plain(mean: float | None, std: float | None = None) -> Cell:
 
 
 class Sheet(NamedTuple):
-    """`rows` maps a row's labels, which `labels` has the headings of, to its cells by column."""
+    """`rows` maps a row's labels to its cells by column. `labels` are those labels' headings."""
 
     title: str
     labels: tuple[str, ...]

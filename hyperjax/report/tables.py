@@ -11,7 +11,7 @@ MISSING = "–"
 
 _LATEX = str.maketrans(
     {symbol: f"\\{symbol}" for symbol in "&%$#_{}"}
-    | {symbol: f"{{{symbol}}}" for symbol in "[]*"}  # which would be read as part of a row's end
+    | {symbol: f"{{{symbol}}}" for symbol in "[]*"}  # After \\, LaTeX reads these as options.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": "$<$", ">": "$>$", "|": "$|$", "-": "{-}", "`": r"\textasciigrave{}", MISSING: "--"}
     | {"±": r"$\pm$", "×": r"$\times$", "↑": r"$\uparrow$", "↓": r"$\downarrow$", "²": "$^2$"}
@@ -36,14 +36,14 @@ class Table(NamedTuple):
 
 
 def number(mean: float | None, std: float | None = None, form: str = ".3g") -> str:
-    """A number with its spread, if it has one."""
+    """A number with its standard deviation, if it has one."""
     if mean is None:
         return MISSING
     return f"{mean:{form}}" if std is None else f"{mean:{form}} ± {std:{form}}"
 
 
 def percent(mean: float | None, std: float | None = None) -> str:
-    """A share from 0 to 1 as a percentage, whose sign is left to the table's title.
+    """A fraction as a percentage, without the % sign, which goes in the table's title.
 
     >>> percent(0.9908, 0.0031)
     '99.08 ± 0.31'
@@ -89,7 +89,7 @@ def _defuse(cell: str | float) -> str | float:
 
 
 def _escape_markdown(text: str) -> str:
-    # An underscore inside a word is not emphasis, and config keys read better without a slash.
+    # An underscore inside a word is not emphasis, and config keys read better unescaped.
     return re.sub(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
 
 

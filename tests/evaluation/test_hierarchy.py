@@ -24,7 +24,7 @@ def test_the_correlation_is_of_distances_on_the_ball():
 
 
 def test_a_prediction_backs_off_until_it_is_sure():
-    shares = np.array([[0, 95, 5, 0], [50, 45, 5, 0], [30, 30, 35, 5], [25, 25, 25, 25]]) / 100
-    levels, nodes, totals = back_off(shares, TREE, 0.9)
+    percent = np.array([[0, 95, 5, 0], [50, 45, 5, 0], [30, 30, 35, 5], [25, 25, 25, 25]])
+    levels, nodes, totals = back_off(percent / 100, TREE, 0.9)
     assert (levels.tolist(), nodes.tolist()) == ([0, 1, 2, 3], [1, 0, 0, 0])
     np.testing.assert_allclose(totals, [0.95, 0.95, 0.95, 1])

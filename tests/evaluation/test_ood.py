@@ -79,12 +79,13 @@ def test_the_nearest_score_is_the_largest_cosine():
     np.testing.assert_allclose(scores["combined"], 0.75 * expected.clip(0) ** 4, atol=1e-6)
 
 
-@pytest.mark.parametrize(("count", "share"), [(19, 0.95), (39, 0.95), (9, 0.8)])
-def test_a_threshold_keeps_its_share_of_new_known_images(count, share):
+@pytest.mark.parametrize(("count", "fraction"), [(19, 0.95), (39, 0.95), (9, 0.8)])
+def test_a_threshold_keeps_the_given_fraction_of_new_inliers(count, fraction):
     """Uniform scores, of which a threshold t keeps exactly 1 - t."""
     samples = np.random.default_rng(0).random((4000, count))
-    assert 1 - np.mean([ood.threshold(row, share) for row in samples]) == pytest.approx(
-        share, abs=0.005
+    assert 1 - np.mean([ood.threshold(row, fraction) for row in samples]) == pytest.approx(
+        fraction, abs=0.005
     )
-    fewest = ood.fewest_for(share)
-    assert ood.threshold(np.ones(fewest), share) and not ood.threshold(np.ones(fewest - 1), share)
+    fewest = ood.fewest_for(fraction)
+    assert ood.threshold(np.ones(fewest), fraction)
+    assert not ood.threshold(np.ones(fewest - 1), fraction)

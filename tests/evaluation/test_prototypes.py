@@ -17,7 +17,7 @@ def test_the_temperature_makes_confidence_follow_accuracy(noise):
     points = np.float32(
         random.normal(0, 0.05, (100, 16))[labels] + random.normal(0, noise, (2000, 16))
     )
-    shares = softmax(prototype_scores(points[500:], points[:500], labels[:500], 1.0), -1)
-    assert shares.max(-1).mean() == pytest.approx(
-        np.mean(shares.argmax(-1) == labels[500:]), abs=0.1
+    probabilities = softmax(prototype_scores(points[500:], points[:500], labels[:500], 1.0), -1)
+    assert probabilities.max(-1).mean() == pytest.approx(
+        np.mean(probabilities.argmax(-1) == labels[500:]), abs=0.1
     )

@@ -95,8 +95,8 @@ def test_noise_follows_the_seed_and_the_image_but_not_the_batch():
     model, attack = Partial(curved, 1.0), Square(3)
     whole = survivors(model, attack, CURVED_LABELS)
     attacker, rows = Attacker(model, EPSILONS, batch_size=8), np.arange(36, 5, -1)
-    part = attacker.survivors(attack, attacker.aim(IMAGES[rows], CURVED_LABELS[rows], rows))
-    assert (part == whole[rows]).all()
+    subset = attacker.survivors(attack, attacker.aim(IMAGES[rows], CURVED_LABELS[rows], rows))
+    assert (subset == whole[rows]).all()
     assert (survivors(model, attack, CURVED_LABELS, seed=1) != whole).any()
 
 
