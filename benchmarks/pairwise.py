@@ -1,6 +1,6 @@
 """Pairwise distances beside the peers: python benchmarks/pairwise.py
 
-The work is the sum of all distances between two sets of spread points, and its gradient in both.
+The work is the sum of all distances between two sets of scattered points, and its gradient in both.
 """
 
 import geoopt

@@ -1,4 +1,4 @@
-"""Functions of one number that keep their digits, and their derivatives, at 0 and on a TPU.
+"""Functions of one number whose values and derivatives stay accurate at 0 and on a TPU.
 
 A TPU's own sinh, tanh and asinh can be off by thousands of ulps, so all are built on `exp` and
 `log` here.
@@ -10,33 +10,10 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.interpreters import ad
 from jaxtyping import Array
 
-from hyperjax.manifolds._rows import Constant
-from hyperjax.primitives import primitive
-
-
-def exp(x: Array) -> Array:
-    return lax.exp(x, accuracy=lax.AccuracyMode.HIGHEST)
-
-
-def log(x: Array) -> Array:
-    return _log_p.bind(x)
-
-
-def _log(x: Array) -> Array:
-    return lax.log(x, accuracy=lax.AccuracyMode.HIGHEST)
-
-
-def corrected_log(x: Array, estimate: Array) -> Array:
-    """One step of Halley's method, since JAX documents an accurate `exp` on a TPU but no `log`."""
-    ratio = x * exp(-estimate)
-    return estimate + jnp.where(jnp.abs(ratio - 1) < 0.5, 2 * (ratio - 1) / (ratio + 1), 0)
-
-
-_log_p = primitive(_log, tpu=lambda x: corrected_log(x, _log(x)))
-ad.defjvp(_log_p, lambda dx, x: dx / x)
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.primitives import exp, log, optimization_barrier
 
 
 def safe_sqrt(z: Array) -> Array:
@@ -50,7 +27,7 @@ def nonzero(z: Array | float) -> Array:
 
 
 def _series(z: Array, coefficients: Sequence[float]) -> tuple[Array, Array]:
-    """Where z is small enough for a Taylor series to be exact, and the series there."""
+    """A mask of where the Taylor series is exact to rounding, and the series' value there."""
     terms, last = len(coefficients), abs(coefficients[-1])
     small = z < min(1, (float(jnp.finfo(z.dtype).eps) / (64 * last)) ** (1 / terms))
     z, total = jnp.where(small, z, 0), jnp.full_like(z, coefficients[-1])
@@ -66,7 +43,7 @@ def _of_square(f: Callable[[Array], Array], series: Sequence[float]) -> Callable
         small, total = _series(z, series)
         return jnp.where(small, total, f(jnp.sqrt(jnp.where(small, 1, z))))
 
-    # As one slope, the gradient keeps one array in place of each term of the series.
+    # With this rule, the backward pass stores one slope, not an array for each term of the series.
     function = jax.custom_jvp(value)
     function.defjvps(lambda dz, _, z: dz * jax.jvp(value, (z,), (jnp.ones_like(z),))[1])
     return jax.jit(function)
@@ -105,7 +82,7 @@ def _asinh(w: Array, c: Constant) -> Array:
 
 @jax.custom_jvp
 def asinh(w: Array, c: Constant) -> Array:
-    """asinh(√c w) / √c, which is w at c = 0. It runs once a logit, so it is kept cheap."""
+    """asinh(√c w) / √c, which is w at c = 0. It runs for each logit, so it must be cheap."""
     return _asinh(w, c)
 
 
@@ -122,13 +99,13 @@ def arc(chord: Array, c: Constant) -> Array:
 
 
 def _arc_slope(chord: Array, distance: Array, c: Constant) -> Array:
-    # Once the distances are known, the slopes can take the chords' memory.
-    chord, _ = lax.optimization_barrier((chord, distance))
-    apart = nonzero(chord)
-    return jnp.where(chord == 0, 0, 1 / (jnp.sqrt(apart) * jnp.sqrt(4 + c * apart)))
+    # The barrier orders the slopes after the distances, so they can reuse the chords' memory.
+    chord, _ = optimization_barrier((chord, distance))
+    divisor = nonzero(chord)
+    return jnp.where(chord == 0, 0, 1 / (jnp.sqrt(divisor) * jnp.sqrt(4 + c * divisor)))
 
 
-# With its own rule, the gradient of all pairs keeps no array but the chords.
+# With this rule, the gradient of pairwise distances needs only the chords from the forward pass.
 arc.defjvps(
     lambda dchord, distance, chord, c: dchord * _arc_slope(chord, distance, c),
     lambda dc, _, chord, c: jax.jvp(lambda c: asinh(safe_sqrt(chord), c / 4), (c,), (dc,))[1],

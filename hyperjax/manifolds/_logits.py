@@ -9,24 +9,24 @@ from jaxtyping import Array
 from hyperjax.manifolds._elementary import (
     asinh,
     cosh_sqrt,
-    exp,
-    log,
     nonzero,
     safe_sqrt,
     sinhc_sqrt,
 )
-from hyperjax.manifolds._numerics import direction, length, matmul, tamed
+from hyperjax.manifolds._numerics import direction, length, matmul, rescale_overflow
 from hyperjax.manifolds._pairwise import refine
-from hyperjax.manifolds._rows import Constant, dot, scaled, square
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.primitives import dot, exp, log, scaled, square
 
 # Below this √c|v|, the Busemann function takes a form that is smooth at the origin.
 _NEAR = 0.5
-# From here on asinh is a logarithm, so distance along a ray adds to that from a hyperplane.
+# Beyond this √c times the distance from the origin, asinh equals a logarithm. Going further along a
+# ray then adds the same length to the distance from any hyperplane.
 _FAR = 30.0
 
 
 class Lifted(NamedTuple):
-    """A point of the hyperboloid, then `beyond` further from the origin along the same ray."""
+    """The point that lies `beyond` further from the origin than `space`, along the same ray."""
 
     space: Array
     gamma: Array  # √(1 + c|space|²)
@@ -35,11 +35,12 @@ class Lifted(NamedTuple):
 
 def lift_tangent(v: Array, stretch: float, c: Constant) -> Lifted:
     """The point at distance `stretch` times |v| from the origin, in the direction of `v`."""
-    v, z, scale = tamed(v, c * stretch**2)
+    v, z, scale = rescale_overflow(v, c * stretch**2)
     long = z > _FAR**2
     t = jnp.sqrt(jnp.where(long, z, _FAR**2))
     z, excess = jnp.where(long, _FAR**2, z), jnp.where(long, t / scale - _FAR, 0)
-    # The derivatives of the excess go through a factor of 1, which saves a pass over the logits.
+    # `one` has the value 1 and carries the derivatives of the excess. `beyond` then needs no
+    # gradient, which saves a pass over the logits.
     fixed = lax.stop_gradient(excess)
     one = exp(excess - fixed)
     beyond = fixed / jnp.sqrt(jnp.where(fixed > 0, c, 1))
@@ -87,7 +88,7 @@ def busemann_towards(v: Array, stretch: Array, ideal: Array, c: Constant) -> Arr
 
 
 def busemann_each(v: Array, stretch: float, ideals: Array, c: Constant) -> Array:
-    """The same for each row of `ideals`, by one matrix product."""
+    """The Busemann function of each row of `ideals`, by one matrix product."""
     shape = (*v.shape[:-1], len(ideals))
     v, ideals = v.reshape(-1, v.shape[-1]), direction(ideals)
     along, size = against_rows(v, ideals), length(v)
@@ -95,7 +96,8 @@ def busemann_each(v: Array, stretch: float, ideals: Array, c: Constant) -> Array
     versine = 1 - along / jnp.where(t < _NEAR, 1, size)
     # Only far from the origin does a small angle need all of its digits.
     terms = jnp.where(t > 2.5, 1, -jnp.inf)
-    unit = direction(v)  # Rounded here, as the ideals are, so that equal directions stay equal.
+    # Normalising outside `refine` rounds v like the ideals, so equal directions stay equal.
+    unit = direction(v)
     versine = refine(versine, terms, _versine, lambda: (unit, ideals))
     return _busemann(v, stretch, along, versine, c).reshape(shape)
 

@@ -1,4 +1,4 @@
-"""The parts of weighted means that do not depend on the model."""
+"""The formulas of weighted means that all models have in common."""
 
 from collections.abc import Callable
 
@@ -8,16 +8,17 @@ from jaxtyping import Array
 
 from hyperjax.manifolds._elementary import nonzero, sinhc_sqrt
 from hyperjax.manifolds._numerics import length
-from hyperjax.manifolds._rows import Constant, repeat, row_sum, scaled
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.primitives import repeat, row_sum, scaled
 
 Map = Callable[[Array], Array]
 
-# The error shrinks by 1 - 1/θ a step at worst, for points θ/√c from their mean.
+# For points θ/√c from their mean, each step multiplies the error by 1 - 1/θ at worst.
 _MAX_STEPS = 2000
 
 
-def shares(x: Array, weights: Array | None) -> Array:
-    """Weights that sum to 1 over the points of `x`, or to 0 if all are 0, in a column."""
+def normalised_weights(x: Array, weights: Array | None) -> Array:
+    """A column of weights that sum to 1 over the points of `x`, or to 0 if all are 0."""
     weights = jnp.ones(x.shape[-2], x.dtype) if weights is None else weights
     weights = jnp.where(weights < 0, jnp.nan, weights)
     return scaled(1 / nonzero(row_sum(weights)), weights)[..., None]
@@ -68,11 +69,11 @@ def minimise_sqdist(
             lambda apply, b: lax.custom_linear_solve(apply, b, solve_linear, solve_linear),
         )
 
-    return jnp.vectorize(one, signature="(n,d),(n)->(d)")(x, shares(x, weights)[..., 0])
+    return jnp.vectorize(one, signature="(n,d),(n)->(d)")(x, normalised_weights(x, weights)[..., 0])
 
 
 def _iterate(residual: Map, start: Array, size: Array | float) -> Array:
-    """Add `residual` until it is rounding noise, on the scale of `size` or of the iterate."""
+    """Repeat u ← u + residual(u) until the step is rounding noise, relative to `size` or |u|."""
 
     def unfinished(state: tuple[Array, Array, Array, Array]) -> Array:
         steps, u, change, before = state

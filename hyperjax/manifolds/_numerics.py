@@ -1,4 +1,4 @@
-"""Lengths, directions and the gap to the boundary, where the plain forms overflow or cancel."""
+"""Lengths, directions and the gap to the boundary, where naive formulas overflow or cancel."""
 
 import jax.numpy as jnp
 from jax import lax
@@ -6,7 +6,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array
 
 from hyperjax.manifolds._elementary import nonzero, safe_sqrt
-from hyperjax.manifolds._rows import Constant, scaled, signed_gap, square
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.primitives import scaled, signed_gap, square
 
 
 def matmul(x: Array, y: Array) -> Array:
@@ -28,7 +29,7 @@ def direction(v: Array) -> Array:
 
 
 def _scales(v: Array) -> tuple[Array, Array]:
-    """A power of two by which |v|² stays in range, and its inverse."""
+    """A power of two s for which |s v|² neither overflows nor underflows, and 1 / s."""
     squared, top = square(lax.stop_gradient(v)), jnp.finfo(v.dtype).maxexp
     huge, tiny = squared > 2.0 ** (top / 2), squared < 2.0 ** (-top / 2)
     up, down = (jnp.asarray(2.0 ** (sign * 5 * top / 8), v.dtype) for sign in (1, -1))
@@ -38,17 +39,17 @@ def _scales(v: Array) -> tuple[Array, Array]:
     )
 
 
-def limited(v: Array, r: Array) -> Array:
-    """`v`, brought to length `r` where it is longer."""
+def clip_length(v: Array, r: Array) -> Array:
+    """`v`, shortened to length `r` if it is longer."""
     (scale, _), long = _scales(v), ~(length(v) <= r)
     factor = jnp.where(long, r, 1) / jnp.sqrt(jnp.where(long, square(v, scale), 1))
     return scaled(factor, scaled(jnp.where(long, scale, 1), v))
 
 
-def tamed(v: Array, c: Constant) -> tuple[Array, Array, Array]:
-    """`v` scaled down if it is long enough to overflow; c|v|² after that; and the scale.
+def rescale_overflow(v: Array, c: Constant) -> tuple[Array, Array, Array]:
+    """s v, c|s v|² and s, for a scale s that is 1 unless c|v|² comes near to overflowing.
 
-    A vector that was scaled still has √c|v| above 10⁶, where tanh is 1.
+    A rescaled vector still has √c|s v| above 10⁶, where tanh is 1.
     """
     top = jnp.finfo(v.dtype).maxexp
     down, floor = jnp.full((1,) * v.ndim, 2.0 ** (-top * 5 / 8), v.dtype), 2.0 ** (-top * 15 / 32)
@@ -60,7 +61,7 @@ def tamed(v: Array, c: Constant) -> tuple[Array, Array, Array]:
 def gap(x: Array, c: Constant) -> Array:
     """g(x) = 1 - c|x|², to nearly every digit up to the boundary, and NaN from there on."""
     g = signed_gap(x, c)
-    return g * jnp.where(g > 0, 1, jnp.nan)  # As a product, it makes gradients NaN too.
+    return g * jnp.where(g > 0, 1, jnp.nan)  # Multiplying by NaN makes the gradient NaN too.
 
 
 def round_inside(x: Array, c: Constant, dtype: DTypeLike) -> Array:

@@ -18,7 +18,7 @@ P = ParamSpec("P")
 
 
 def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callable[P, Array]:
-    """Compile `function`, and hold its arguments to the shapes in its annotations.
+    """Compile `function`, and check its arguments against the shapes in its annotations.
 
     It receives arrays of one floating type, float32 at least, and its result is rounded to the
     type of the caller's arrays. With `in_ball`, that rounding never leaves the ball.
@@ -32,7 +32,7 @@ def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callabl
         arguments = {name: value.astype(working) for name, value in arguments.items()}
         hints = _array_hints(function, arguments)
         _check_shapes(function.__name__, arguments, hints)
-        if "c" in arguments:  # A traced c cannot raise.
+        if "c" in arguments:  # A traced c cannot raise an error, so a negative one gives NaN.
             arguments["c"] = jnp.where(arguments["c"] < 0, jnp.nan, arguments["c"])
 
         def run(arguments: dict[str, Array]) -> Array:
@@ -59,7 +59,7 @@ def ball_operation(function: Callable[P, Array]) -> Callable[P, Array]:
 
 
 def _as_leaf(value: Any) -> Any:
-    """`jit` takes arrays and numbers faster than `jnp.asarray`, but would take a list apart."""
+    """Convert lists, which `jit` would treat as pytrees. It converts the rest faster itself."""
     return value if isinstance(value, jax.Array | np.ndarray | float) else jnp.asarray(value)
 
 
@@ -72,7 +72,7 @@ def _check_curvature(c: Any) -> None:
 
 
 def _common_dtype(arguments: dict[str, Array]) -> DTypeLike:
-    """Scalars such as c follow the points, and integers become the default float."""
+    """The arrays' common type, with integers as the default float. Scalars like c are ignored."""
     dtype = jnp.result_type(float, *(value.dtype for value in arguments.values() if value.ndim))
     if not jnp.issubdtype(dtype, jnp.floating):
         raise TypeError(f"expected real arrays, got {dtype}")

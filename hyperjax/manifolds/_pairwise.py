@@ -1,4 +1,4 @@
-"""All pairs at the cost of a matrix product, with the close ones recomputed."""
+"""Squared distances of all pairs by a matrix product, with close pairs recomputed exactly."""
 
 import functools
 import math
@@ -12,18 +12,19 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array
 
 from hyperjax.manifolds._numerics import matmul
-from hyperjax.manifolds._rows import repeat, row_sum, scaled, square
+from hyperjax.primitives import repeat, row_sum, scaled, square
 
-# A difference below this share of its terms has lost five bits, and is recomputed.
+# A difference below this fraction of its terms has lost five bits, and is recomputed.
 _CANCELLED = 1 / 32
-# Points count as one cluster below this share, which is looser so as not to split a cluster.
+# Below this fraction, two points count as one cluster. It is larger, so that clusters stay whole.
 _CLUSTERED = 1 / 8
 _MIN_BLOCK_ELEMENTS = 2**16
-# Up to here, differences cost no more than a matrix product and the search for close pairs.
+# Up to this dimension, subtracting all pairs costs no more than a matrix product followed by the
+# search for close pairs.
 _FEW_DIMENSIONS = 16
 
-# A function of x, y and an origin for each row of each. It gives estimates for the pairs that have
-# the same origin, and the size of the terms that cancel in them.
+# Takes x, y and an origin for each of their rows. Returns estimates, which hold for the pairs whose
+# rows have the same origin, and the size of the terms that cancel in each estimate.
 Gram = Callable[[Array, Array, Array, Array], tuple[Array, Array]]
 
 
@@ -39,14 +40,14 @@ def pairwise_square(x: Array, y: Array, wx: Array, wy: Array) -> Array:
     def exact(x: Array, y: Array) -> Array:
         return x[..., :1] * y[..., :1] * square(x[..., 1:] - y[..., 1:])
 
-    # Centring keeps a cluster that is far from the origin from counting as close pairs.
+    # Without centring, all pairs of a cluster far from the origin would count as close.
     centre = lax.stop_gradient(jnp.nan_to_num(jnp.mean(y, axis=-2, keepdims=True)))
     estimate, terms = _gram(x - centre, y - centre, wx, wy)
     return refine(estimate, terms, exact, lambda: (_join(wx, x), _join(wy, y)), gram)
 
 
 def _as_pairs(x: Array, y: Array) -> tuple[Array, Array]:
-    """(..., n, d) and (..., m, d), each as (..., d, n, m)."""
+    """Broadcast both x of shape (..., n, d) and y of shape (..., m, d) to (..., d, n, m)."""
     return repeat(x.mT[..., None], y.shape[-2]), repeat(y.mT[..., None, :], x.shape[-2], -2)
 
 
@@ -55,6 +56,7 @@ def _join(*columns: Array) -> Array:
 
 
 def _gram(u: Array, v: Array, wu: Array, wv: Array) -> tuple[Array, Array]:
+    """wu wv (|u|² - 2⟨u, v⟩ + |v|²) for all pairs, and the size of the terms that may cancel."""
     uu, vv = wu * square(u), wv * square(v)
     squares = _thin_matmul(_join(uu, jnp.broadcast_to(wu, uu.shape)), _join(wv, vv))
     return matmul(scaled(-2 * wu, u), scaled(wv, v)) + squares, 2 * uu * wv.mT
@@ -62,7 +64,7 @@ def _gram(u: Array, v: Array, wu: Array, wv: Array) -> tuple[Array, Array]:
 
 @jax.custom_jvp
 def _thin_matmul(x: Array, y: Array) -> Array:
-    """`matmul` of two columns. Neither it nor its gradient needs an array of pairs to itself."""
+    """`matmul` for two columns, written so that it and its gradient need no extra (n, m) array."""
     return x[..., :1] * y[..., :1].mT + x[..., 1:] * y[..., 1:].mT
 
 
@@ -78,7 +80,7 @@ def refine(
 ) -> Array:
     """Put exact(x[i], y[j]) wherever `estimate` is a small difference of large `terms`.
 
-    `points` gives x and y, and runs only if there is such a place. With `gram`, the pairs within
+    `points` returns x and y, and runs only if there is such a pair. With `gram`, the pairs within
     clusters are first estimated again, about a point of their own cluster.
     """
     if estimate.size == 0:
@@ -97,7 +99,7 @@ def refine(
 
     close = estimate < _CANCELLED * terms
     levels = close.astype(jnp.int8) + (estimate < _CLUSTERED * terms).astype(jnp.int8)
-    # The gradient keeps one mask, which saves it a matrix product, and computes the rest again.
+    # The backward pass stores one mask, which saves it a matrix product, and recomputes the rest.
     policy = jax.checkpoint_policies.save_only_these_names("close")
     refined = jax.checkpoint(lambda: one(estimate, levels, *points()), policy=policy)
     return _where_any(close, refined, estimate)
@@ -123,7 +125,8 @@ def _last(mask: Array, axis: int) -> Array:
 def _refine(
     exact: Callable[[Array, Array], Array], estimate: Array, close: Array, x: Array, y: Array
 ) -> Array:
-    # One close partner a row, such as the diagonal, is gathered. Only more of them need a loop.
+    # One close pair in each row, such as the diagonal, takes a gather. Only further pairs need the
+    # loop over blocks.
     partner = _last(close, axis=1)
     gathered = jnp.arange(len(y), dtype=partner.dtype) == partner[:, None]
     estimate = jnp.where(gathered, exact(x, y[partner]), estimate)
@@ -155,7 +158,7 @@ def _where_any(mask: Array, compute: Callable[[], Array], otherwise: Array) -> A
 
 @jax.custom_batching.custom_vmap
 def _any(mask: Array) -> Array:
-    """Any over vmapped axes too, since a `cond` on a batched predicate runs both branches."""
+    """`jnp.any` over vmapped axes too, since a `cond` on a batched predicate runs both branches."""
     return jnp.any(mask)
 
 

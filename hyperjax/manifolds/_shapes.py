@@ -2,6 +2,7 @@
 
 from jaxtyping import Array, Float
 
+Constant = Float[Array, ""] | float
 Vector = Float[Array, "*#batch d"]
 Scalar = Float[Array, "*#batch"]
 Vectors = Float[Array, "*#batch n d"]

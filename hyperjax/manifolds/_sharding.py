@@ -1,4 +1,4 @@
-"""Arrays whose types say how they are split over a mesh of devices."""
+"""Support for explicit sharding, where an array's type says how it is split over a mesh."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,9 +13,10 @@ def across_devices(
     arguments: dict[str, Array],
     hints: dict[str, Any],
 ) -> Array:
-    """Call `function`, and leave it to the compiler to move the parts of sharded arguments.
+    """Call `function`, and let the compiler move the shards of its arguments between devices.
 
-    An axis of the result is split as the first argument's axis of the same name in `hints` is.
+    `hints` names the axes. Each axis of the result is sharded like the first sharded axis of that
+    name among the arguments.
     """
     splits: dict[int | str, Any] = {}
     batch, mesh = 0, None
@@ -36,7 +37,8 @@ def across_devices(
     used: set[str] = set()
     for axis in [*range(-batch, 0), *_named_axes(hints["return"])]:
         names = set(jax.tree.leaves(splits.get(axis)))
-        spec.append(None if names & used else splits.get(axis))  # A mesh axis splits only one.
+        # A mesh axis can shard only one axis of an array.
+        spec.append(None if names & used else splits.get(axis))
         used |= names
     with jax.sharding.use_abstract_mesh(mesh):
         result = NamedSharding(mesh, PartitionSpec(*spec))
@@ -45,5 +47,5 @@ def across_devices(
 
 
 def _named_axes(hint: Any) -> list[str]:
-    """The names of the axes after the batch's."""
+    """The names of the axes that follow the batch axes."""
     return [name.lstrip("#") for name in hint.dim_str.split() if not name.startswith("*")]

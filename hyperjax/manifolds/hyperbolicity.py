@@ -14,6 +14,7 @@ from jaxtyping import Array, Float
 from hyperjax.manifolds._elementary import safe_sqrt
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import pairwise_square
+from hyperjax.primitives import PLAIN
 
 Distances = Float[Array, "*#batch n n"]
 
@@ -84,7 +85,8 @@ def estimate_relative_delta(
     rng, values = np.random.default_rng(seed), []
     for _ in range(draws):
         sample = points[rng.permutation(len(points))[:sample_size]].astype(np.float64)
-        sample -= sample[0]  # Neither position nor scale matters, until they meet float32.
+        # Relative δ ignores position and scale, but float32 loses digits if they are extreme.
+        sample -= sample[0]
         sample /= np.abs(sample).max() or 1
         values.append(float(relative_delta(_euclidean_distances(sample))))
     return Estimate(float(np.mean(values)), float(np.std(values)))
@@ -129,14 +131,20 @@ def _euclidean_distances(points: Array) -> Array:
 def _delta(distances: Array) -> Array:
     distances = (distances + distances.T) / 2
     products = (distances[:1] + distances[:, :1] - distances) / 2
+
+    def largest_excess(row: Array) -> Array:
+        return jnp.max(jnp.max(jnp.minimum(row, products), axis=1) - row)
+
     # Only the row that holds the largest entry is differentiated.
-    worst = lax.platform_dependent(
-        lax.stop_gradient(products),
-        cpu=functools.partial(_worst_row, block=256, terms=16),  # A block stays in cache.
-        default=functools.partial(_worst_row, block=2048, terms=32),  # Few, large kernels.
-    )
-    row = products[worst]
-    largest = jnp.max(jnp.max(jnp.minimum(row, products), axis=1) - row)
+    if PLAIN:
+        worst = jnp.argmax(lax.map(largest_excess, products))
+    else:
+        worst = lax.platform_dependent(
+            lax.stop_gradient(products),
+            cpu=functools.partial(_worst_row, block=256, terms=16),  # A block stays in cache.
+            default=functools.partial(_worst_row, block=2048, terms=32),  # Few, large kernels.
+        )
+    largest = largest_excess(products[worst])
     return jnp.where(jnp.isfinite(products).all(), largest, jnp.nan)
 
 
@@ -148,7 +156,9 @@ def _worst_row(products: Array, block: int, terms: int) -> Array:
     n = len(products)
     count = math.ceil(n / block)
     size = terms * math.ceil(n / count / terms)
-    padded = jnp.pad(products, (0, count * size - n), mode="edge")  # Repeats change nothing.
+    padded = jnp.pad(
+        products, (0, count * size - n), mode="edge"
+    )  # Repeated points leave δ as it is.
     panels = _ordered(lax.bitcast_convert_type(padded, f"int{8 * padded.itemsize}"))
     panels = panels.reshape(-1, terms, count, size).transpose(2, 0, 1, 3)
 
@@ -170,5 +180,5 @@ def _worst_row(products: Array, block: int, terms: int) -> Array:
 
 
 def _ordered(bits: Array) -> Array:
-    """Between floats' bits and integers in the same order, whose min and max are far cheaper."""
+    """Map the bits of floats to integers in the same order, or back. Integers compare faster."""
     return jnp.where(bits < 0, bits ^ jnp.iinfo(bits.dtype).max, bits)

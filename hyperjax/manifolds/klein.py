@@ -8,12 +8,12 @@ from jaxtyping import Array, Float
 
 from hyperjax.manifolds import poincare
 from hyperjax.manifolds._elementary import asinh, nonzero
-from hyperjax.manifolds._means import shares, total
+from hyperjax.manifolds._means import normalised_weights, total
 from hyperjax.manifolds._numerics import direction, gap, length
 from hyperjax.manifolds._operation import ball_operation, operation
-from hyperjax.manifolds._rows import Constant, dot, scaled
-from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector, Vectors, Weights
 from hyperjax.manifolds.lorentz._coordinates import gamma, point, space_of
+from hyperjax.primitives import dot, scaled
 
 # The two balls are the same set, and their maps at the origin have the same formulas.
 project = poincare.project
@@ -125,5 +125,5 @@ def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vecto
     >>> print(einstein_midpoint([[0.3, 0.1], [-0.2, 0.6]], c=1))
     [0.0247... 0.3752...]
     """
-    w = shares(x, weights) / jnp.sqrt(gap(x, c))
+    w = normalised_weights(x, weights) / jnp.sqrt(gap(x, c))
     return scaled(1 / nonzero(total(w)), total(scaled(w, x)))[..., 0, :]

@@ -12,9 +12,11 @@ from hyperjax.models.layers import Maps, Training
 
 
 class BatchNorm(nn.Module):
-    """Flax's averages the devices' means, which is wrong when some hold more padding.
+    """Batch normalisation that weights all examples equally, and ignores padding.
 
-    `pool` is a max-pooling to apply to the result. It is cheaper here, where it can come first.
+    Flax's layer averages the devices' means, which is wrong when some hold more padding.
+
+    `pool` is a max-pooling of the result. This layer pools first, and so normalises fewer values.
     """
 
     momentum: float = 0.9
@@ -29,12 +31,12 @@ class BatchNorm(nn.Module):
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels)
         running_variance = self.variable("batch_stats", "variance", jnp.ones, channels)
         chosen = x
-        if self.pool is not None:  # under a negative scale, the least value comes out largest
+        if self.pool is not None:  # A negative scale makes the smallest input the largest output.
             sign = jnp.where(scale < 0, -1, 1).astype(x.dtype)
             chosen = sign * self.pool(sign * x)
         if training is None:
             mean, variance = running_mean.value, running_variance.value
-            # Without the custom gradient, which would forbid forward-mode derivatives.
+            # `.fun` bypasses the custom gradient, which would forbid forward-mode derivatives.
             return _affine.fun(chosen, *_coefficients(mean, variance, scale, bias, self.epsilon))
         y, mean, variance = _normalise(
             chosen, x, scale, bias, self.epsilon, training.mask, training.axis_name
@@ -76,7 +78,7 @@ def _coefficients(
 
 
 def _channel_sums(*arrays: Maps) -> Float[Array, "arrays channels"]:
-    """First over each image, then over the batch: two kernels on a GPU for all the arrays."""
+    """Sum over each image and then over the batch, so a GPU needs two kernels for all arrays."""
     return jnp.stack([array.sum((1, 2)) for array in arrays]).sum(1)
 
 

@@ -1,4 +1,4 @@
-"""Calling any Flax module on one device's part of a batch, as if it had the whole batch."""
+"""Calling any Flax module on one device's shard of a batch, as if it had the whole batch."""
 
 import functools
 import inspect
@@ -14,7 +14,7 @@ from jaxtyping import Array, PRNGKeyArray
 from hyperjax.models.layers import Training
 
 MODES = ("train", "training", "is_training", "deterministic")
-_LAYER_KEYS = "layers"  # the same on all devices
+_LAYER_KEYS = "layers"  # A stream of keys that is the same on all devices.
 
 
 def rngs(training: Training) -> dict[str, PRNGKeyArray]:
@@ -24,7 +24,7 @@ def rngs(training: Training) -> dict[str, PRNGKeyArray]:
 
 
 def call(module: nn.Module, training: Training | None, *inputs: Any) -> Any:
-    """`module(*inputs)`, told whether this is training in the words that its signature uses."""
+    """`module(*inputs)`, with the training mode passed by the keyword that its signature has."""
     with nn.intercept_methods(functools.partial(_intercept, training)):
         return module(*inputs, **_mode(module, training))
 
@@ -79,7 +79,7 @@ def _batch_norm(
 def _dropout(
     training: Training, layer: nn.Dropout, drop: Callable, x: Array, *args: Any, **kwargs: Any
 ) -> Array:
-    """Each example's mask comes from its own key, where the layer draws one for each."""
+    """Draw each example's mask from its own key, unless the layer has one mask for the batch."""
     is_by_example = x.shape[:1] == training.keys.shape and 0 not in layer.broadcast_dims
     if not (is_by_example and layer.has_rng(_LAYER_KEYS)) or "rng" in kwargs or len(args) > 1:
         return drop(x, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""Backbone parts whose results do not depend on how a batch is spread over devices."""
+"""Backbone layers whose results do not depend on how a batch is sharded over devices."""
 
 import functools
 import math
@@ -22,7 +22,7 @@ class Training(NamedTuple):
 
     keys: Key[Array, " batch"]
     mask: Bool[Array, " batch"] | None = None  # False on padding
-    axis_name: str | None = None  # of the devices that share the batch
+    axis_name: str | None = None  # the axis of devices over which the batch is sharded
 
 
 class Flatten(nn.Module):
@@ -45,7 +45,8 @@ def silu(x: Array) -> Array:
 
 @silu.defjvp
 def _silu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    # Another formula than the forward pass has, or XLA would keep that sigmoid for this one.
+    # The sigmoid is written with tanh. If it matched the forward pass's, XLA would store that one
+    # instead of recomputing it.
     x = primals[0].astype(jnp.promote_types(primals[0].dtype, jnp.float32))
     sigmoid = (1 + jnp.tanh(x / 2)) / 2
     slope = sigmoid * (1 + x * (1 - sigmoid))
@@ -53,7 +54,7 @@ def _silu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arr
 
 
 def relu_and_dropout(x: Array, rate: float, training: Training | None, layer: int) -> Array:
-    """Both under one mask, with each example's dropout drawn from its own key."""
+    """ReLU and dropout under one mask. Each example's dropout is drawn from its own key."""
     if training is None or rate == 0:
         return nn.relu(x)
     kept = _random_bits(training.keys, layer, x.shape[1:]) >= np.uint32(rate * 2**32)
@@ -64,11 +65,12 @@ def relu_and_dropout(x: Array, rate: float, training: Training | None, layer: in
 def _random_bits(keys: Key[Array, " batch"], layer: int, shape: tuple[int, ...]) -> Array:
     """A hash of each key, the layer and each position: MurmurHash3's finaliser, on a counter.
 
-    JAX's generator takes ten times the arithmetic, which was a third of a step on a CPU.
+    JAX's generator takes ten times the arithmetic, which is a third of a step on a CPU.
     """
     first, second = jax.random.key_data(keys).T[:2, :, None]
-    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)[None] + (jnp.uint32(layer) << 24)
+    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)[None] + jnp.uint32(layer) * 2**24
     bits = (positions * np.uint32(0x9E3779B9) + first) ^ second
     for shift, factor in (16, 0x85EBCA6B), (13, 0xC2B2AE35):
-        bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+        # Plain mode must trace to no shift. XLA compiles this division to one.
+        bits = (bits ^ (bits // np.uint32(2**shift))) * np.uint32(factor)
     return bits.reshape(-1, *shape)

@@ -27,7 +27,7 @@ class Network(nn.Module):
     """normalise → backbone → standardise → clip → expmap0 → head → gain, on images in [0, 1].
 
     Most fields are the `model` keys of the config. With `c=None` the network is Euclidean.
-    In place of images it also takes the rows that its backbone has made of them.
+    In place of images it also takes the backbone's features of them, one row for each image.
 
     Attributes:
         norm: The root mean square norm that the features are standardised to. None is the papers'
@@ -57,7 +57,7 @@ class Network(nn.Module):
             self.learned_curvature = Curvature(self.c)
         if self.norm is not None:
             self.input_statistics, self.statistics = Standardize(), Standardize()
-            head = getattr(self.head, "nnx_class", self.head)  # which Flax's bridge would hide
+            head = getattr(self.head, "nnx_class", self.head)  # Flax's bridge wraps an NNX head.
             self.gain = Gain(self.norm, getattr(head, "logit_slope", 1.0))
 
     @property
@@ -78,7 +78,7 @@ class Network(nn.Module):
     def with_norms(
         self, images: Maps, training: Training | None = None
     ) -> tuple[Outputs, Float[Array, " batch"]]:
-        """The outputs, and the norm with which each feature came to be clipped."""
+        """The outputs, and the norm of each feature vector just before clipping."""
         features, c = self.features(images, training), self.curvature()
         standardized = self.standardize(features, training)
         v = self.clip(standardized, c if training and self.riemannian_gradient else None)
@@ -97,9 +97,9 @@ class Network(nn.Module):
         return self.feature_scale * features
 
     def extract(self, images: Maps, training: Training | None = None) -> Features:
-        """What the backbone makes of the images."""
+        """Normalise the images, and return the backbone's features of them."""
         images = (images - jnp.array(self.mean)) / jnp.array(self.std)
-        # Otherwise float32 means TF32 on a GPU and bfloat16 on a TPU.
+        # At the default precision, a GPU multiplies float32 in TF32 and a TPU in bfloat16.
         is_single = getattr(self.backbone, "dtype", None) in (None, jnp.float32)
         with jax.default_matmul_precision("highest" if is_single else None):
             features = call(self.backbone, training, images)
@@ -161,8 +161,10 @@ def _squared_matrices(params: PyTree) -> Float[Array, ""] | float:
     return sum(jnp.sum(leaf**2) for leaf in leaves if getattr(leaf, "ndim", 0) == 2)
 
 
-def _rows(result: Array, count: int, part: str) -> Float[Array, "batch n"]:
+def _rows(result: Array, count: int, component: str) -> Float[Array, "batch n"]:
     if getattr(result, "ndim", None) != 2 or result.shape[0] != count:
         found = getattr(result, "shape", type(result).__name__)
-        raise UserError(f"a {part} must return an array with one row for each image, not {found}")
+        raise UserError(
+            f"a {component} must return an array with one row for each image, not {found}"
+        )
     return result.astype(jnp.float32)

@@ -10,13 +10,13 @@ from jaxtyping import Array, Float
 from numpy.typing import ArrayLike
 
 from hyperjax.models.layers import Maps
-from hyperjax.primitives import apart
+from hyperjax.primitives import fusion_barrier
 
 
 @jax.custom_jvp
 def max_pool(x: Maps) -> Maps:
-    """2 × 2 max-pooling. Its gradient is one pass, and needs one byte an output."""
-    return apart(functools.reduce(jnp.maximum, _corners(x)))
+    """2 × 2 max-pooling. Its gradient takes one pass, and stores one byte for each output."""
+    return fusion_barrier(functools.reduce(jnp.maximum, _corners(x)))
 
 
 @max_pool.defjvp
@@ -27,29 +27,29 @@ def _max_pool_jvp(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps, Ma
 
 @jax.custom_jvp
 def overlapping_max_pool(x: Maps) -> Maps:
-    """3 × 3 max-pooling of stride 2, whose gradient needs one byte an output and no scatter."""
-    return apart(functools.reduce(jnp.maximum, _taps(x)))
+    """3 × 3 max-pooling of stride 2, whose gradient stores one byte for each output."""
+    return fusion_barrier(functools.reduce(jnp.maximum, _taps(x)))
 
 
 @overlapping_max_pool.defjvp
 def _overlapping_jvp(primals: tuple[Maps], tangents: tuple[Maps]) -> tuple[Maps, Maps]:
-    """A window has one 2 × 2 square of pixels, and the edges of those above it and to its left."""
+    """Each window covers one 2 × 2 square, and the edges of the squares above and left of it."""
     (x,), (dx,), y = primals, tangents, overlapping_max_pool(*primals)
-    squares = apart(_squares(_pad(dx, (0, x.shape[1] % 2), (0, x.shape[2] % 2))))
-    winner = apart(_pad(_winner(_taps(x), y), (0, 1), (0, 1)))
-    (height, width), shares = y.shape[1:3], []
+    squares = fusion_barrier(_squares(_pad(dx, (0, x.shape[1] % 2), (0, x.shape[2] % 2))))
+    winner = fusion_barrier(_pad(_winner(_taps(x), y), (0, 1), (0, 1)))
+    (height, width), terms = y.shape[1:3], []
     taps = np.pad(np.arange(9).reshape(3, 3), (1, 0), constant_values=9)
     for up, left in itertools.product(range(2), repeat=2):
         places = taps[2 - 2 * up : 4 - 2 * up, 2 - 2 * left : 4 - 2 * left]
-        share = _pick(squares, winner[:, up : up + height, left : left + width], places)
-        shares.append(_pad(share, (up, 1 - up), (left, 1 - left)))
-    return y, apart(functools.reduce(jnp.add, shares))[:, :height, :width]
+        term = _pick(squares, winner[:, up : up + height, left : left + width], places)
+        terms.append(_pad(term, (up, 1 - up), (left, 1 - left)))
+    return y, fusion_barrier(functools.reduce(jnp.add, terms))[:, :height, :width]
 
 
 def _squares(x: Maps) -> Float[Array, "batch rows 2 columns 2 channels"]:
     batch, height, width, channels = x.shape
     x = x[:, : height // 2 * 2, : width // 2 * 2]
-    # One axis at a time, or JAX cannot follow a batch that is explicitly sharded.
+    # JAX cannot infer an explicit sharding through a reshape that splits two axes at once.
     x = x.reshape(batch, height // 2, 2, *x.shape[2:])
     return x.reshape(*x.shape[:3], width // 2, 2, channels)
 
@@ -66,7 +66,7 @@ def _taps(x: Maps) -> list[Maps]:
 
 
 def _winner(candidates: list[Maps], best: Maps) -> Array:
-    """The index of the first candidate that is the best."""
+    """The index of the first candidate that equals `best`."""
     winner = jnp.int8(len(candidates) - 1)
     for index in reversed(range(len(candidates) - 1)):
         winner = jnp.where(candidates[index] == best, np.int8(index), winner)
@@ -74,7 +74,7 @@ def _winner(candidates: list[Maps], best: Maps) -> Array:
 
 
 def _pick(squares: Array, winner: Array, places: ArrayLike) -> Maps:
-    """From each square, the pixel whose number in `places` is the winner's, or else 0."""
+    """From each square, the pixel whose entry in `places` equals `winner`, or 0 if none does."""
     numbers = np.asarray(places, np.int8).reshape(1, 1, 2, 1, 2, 1)
     return jnp.where(winner[:, :, None, :, None] == numbers, squares, 0).sum((2, 4))
 

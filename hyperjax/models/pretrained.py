@@ -65,7 +65,7 @@ def load(name_or_path: str) -> Pretrained:
     return _read(name_or_path, *found, tuple(file.stat().st_ctime_ns for file in found if file))
 
 
-@functools.lru_cache(1)  # for the runs of a sweep, while the files are unchanged
+@functools.lru_cache(1)  # The runs of a sweep read the files once, unless `times` changes.
 def _read(name_or_path: str, weights: Path, description: Path | None, times: tuple) -> Pretrained:
     tensors = {k: v for k, v in read_tensors(weights).items() if not _CLASSIFIER.search(k)}
     try:
@@ -133,7 +133,7 @@ def _download(name: str, file: str) -> Path:
 
 
 def _assumed(weights: Path, tensors: Tensors) -> dict[str, Any]:
-    """A ResNet's depth shows in its weights, and nearly all were trained with one normalisation."""
+    """Guess a ResNet's missing config: the depth from its weights, and ImageNet's preprocessing."""
     if "layer1.0.conv1.weight" not in tensors:
         raise UserError("needs the model's config.json in the same folder")
     depth = (
@@ -179,7 +179,7 @@ def _architecture(config: dict[str, Any], tensors: Tensors) -> tuple[nn.Module, 
 
 
 def _port(backbone: nn.Module, tensors: Tensors, size: int) -> dict[tuple, np.ndarray] | None:
-    """The tensors by their paths in the backbone, if they are exactly those that it has."""
+    """The tensors by their paths in the backbone, or None if any name or shape differs."""
     images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
     leaves = flatten_dict(jax.eval_shape(backbone.init, jax.random.key(0), images))
     names = {path: "_".join([*path[1:-1], _TORCH_NAMES.get(path[-1], path[-1])]) for path in leaves}

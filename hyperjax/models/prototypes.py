@@ -18,6 +18,10 @@ def prototype_logits(
 
     On the ball, a prototype is an Einstein midpoint and a logit is -distance / temperature.
     With `c=None` they are the mean and the squared Euclidean distance (Snell et al. 2017).
+    For a query q, and the first `shot` embeddings Sₖ of class k,
+
+        logitₖ = -dist(q, einstein_midpoint(Sₖ)) / temperature     on the ball
+        logitₖ = -|q - mean(Sₖ)|² / temperature                    with `c=None`
     """
     support, queries = episode[..., :shot, :], episode[..., shot:, :]
     flat = queries.reshape(*queries.shape[:-3], -1, queries.shape[-1])
@@ -30,6 +34,10 @@ def prototype_logits(
 
 class Prototypes(nn.Module):
     """A head with one learned point a class. A logit is minus its distance, over a temperature.
+
+    For clipped features v, and row tₖ of the parameter `tangents`,
+
+        logitₖ = -dist(expmap0(v), expmap0(tₖ)) / temperature
 
     At c = 0 the space is Euclidean, with the distance doubled as it is at the ball's origin.
     """
@@ -44,7 +52,7 @@ class Prototypes(nn.Module):
         self, v: Float[Array, "batch d"], c: Float[Array, ""] | None = None
     ) -> Float[Array, "batch classes"]:
         curvature, d = self.c if c is None else c, v.shape[-1]
-        # As tangents, the points need no optimiser of their own, and follow a learned c.
+        # Stored as tangents, the prototypes need no Riemannian optimiser and follow a learned c.
         tangents = self.param(
             "tangents", nn.initializers.normal(0.1 / d**0.5), (self.num_classes, d)
         )

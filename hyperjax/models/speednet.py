@@ -56,7 +56,8 @@ class SpeedNet(nn.Module):
             widened = tuple((size, factor * self.width) for size, factor in layers)
             x = _Group(widened, name=f"group{index}")(x, training)
         features = x.max((1, 2)) + x.mean((1, 2), dtype=jnp.float32)
-        # As long at any width as at 64, so that a head's rates can be tuned on a narrow network.
+        # This factor keeps the features' norm as at width 64, so that a head's learning rates can
+        # be tuned on a narrow network.
         return features * (64 / self.width) ** 0.5
 
 
@@ -80,12 +81,12 @@ class _Group(nn.Module):
 
 
 def _before_pooling(x: Maps, size: int) -> Padding:
-    """Padding that keeps the size, less an odd row that pooling would drop; one row becomes two."""
+    """Padding that rounds each side down to an even length of at least 2, as pooling needs."""
     return tuple(((size - 1) // 2, size // 2 + max(n // 2 * 2, 2) - n) for n in x.shape[1:3])
 
 
 def _identity(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) -> Kernel:
-    """As many filters as there are inputs pass one on unchanged, and the others are random."""
+    """Filter i copies input channel i. Filters beyond the number of inputs are random."""
     size, _, inputs, outputs = shape
     centre = jnp.arange(size) == size // 2
     copies = centre[:, None, None, None] & centre[:, None, None] & (jnp.eye(inputs, outputs) > 0)
@@ -98,6 +99,6 @@ def whitening_kernel(images: Float[np.ndarray, "n h w c"]) -> Float[np.ndarray, 
     windows = np.lib.stride_tricks.sliding_window_view(images, (2, 2), axis=(1, 2))
     patches = np.moveaxis(windows, 3, -1).reshape(-1, 4 * channels)
     variances, directions = np.linalg.eigh(np.cov(patches.T, bias=True))
-    directions *= np.copysign(1, directions[0])  # which LAPACK leaves open
+    directions *= np.copysign(1, directions[0])  # LAPACK's signs are arbitrary.
     filters = directions / np.sqrt(variances + _VARIANCE_FLOOR)
     return np.hstack([filters, -filters]).reshape(2, 2, channels, -1).astype(np.float32)

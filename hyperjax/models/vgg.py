@@ -23,7 +23,7 @@ class VGG16(nn.Module):
     def __call__(self, x: Maps, training: Training | None = None) -> Features:
         if min(x.shape[1:3]) < 224:
             raise UserError("VGG16 needs images of at least 224 × 224 pixels: set data.image_size")
-        index = 0  # timm counts the activations and the poolings too
+        index = 0  # timm's layer numbers count the activations and the poolings too.
         for stage in _STAGES:
             for channels in stage:
                 layer = Convolution(
@@ -31,7 +31,8 @@ class VGG16(nn.Module):
                 )
                 x, index = nn.relu(layer(x)), index + 2
             x, index = max_pool(x), index + 1
-        # timm's convolutions, as dense layers on each 7 × 7 window, which is faster on a CPU.
+        # timm's last two layers are convolutions. Dense layers on each 7 × 7 window compute the
+        # same, and are faster on a CPU.
         corners = itertools.product(*(range(side - 6) for side in x.shape[1:3]))
         x = jnp.stack([x[:, i : i + 7, j : j + 7] for i, j in corners], 1)
         for name in ("pre_logits_fc1", "pre_logits_fc2"):

@@ -44,10 +44,11 @@ class ViT(nn.Module):
                 f"{height} × {width}: set data.image_size to a multiple, such as "
                 f"{max(round(height / self.patch), 1) * self.patch}"
             )
-        # Not a strided convolution, whose gradients are many times slower on a CPU.
+        # A dense layer embeds the patches: a strided convolution's gradients are many times slower
+        # on a CPU.
         embed = nn.DenseGeneral(self.width, (2, 4, 5), dtype=self.dtype, name="patch_embed_proj")
         rows, columns = (height // self.patch, self.patch), (width // self.patch, self.patch)
-        # One axis at a time, or JAX cannot follow a batch that is explicitly sharded.
+        # JAX cannot infer an explicit sharding through a reshape that splits two axes at once.
         strips = images.reshape(batch, *rows, width, channels)
         patches = embed(strips.reshape(batch, *rows, *columns, channels))
 
@@ -75,7 +76,7 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(self, x: Tokens, wanted: int) -> Tokens:
-        """The first `wanted` tokens. Of the last block, only the class token is ever read."""
+        """The first `wanted` output tokens. The last block needs only the class token."""
         batch, tokens, width = x.shape
         dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=_small)
         qkv = dense(3 * width, name="attn_qkv")(_Norm(name="norm1")(x))

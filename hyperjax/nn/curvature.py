@@ -34,8 +34,8 @@ def current(initial: float, c: LearnedCurvature) -> Float[Array, ""] | float:
 def inside_ball(stored: PyTree, initial: float, c: LearnedCurvature) -> Float[Array, "*batch d"]:
     """A parameter's points, scaled from the ball for `initial` to that for `c`, if one is given.
 
-    A checkpoint may have made a dictionary of their mark, and an optimiser that ignores the mark
-    may have pushed them out.
+    `stored` is an `OnBall`, or the dictionary that a checkpoint made of one. Points outside the
+    ball, where an optimiser that ignores the mark can push them, are mirrored back in.
     """
     (points,) = jax.tree.leaves(stored)
     if c is None:

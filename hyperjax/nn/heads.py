@@ -19,7 +19,8 @@ class _Head(nn.Module):
     c: float = 1.0
     clip_radius: float | None = 1.0
     riemannian_gradient: bool = False
-    #: The logits' slope at the origin, over a linear layer's. The ball's metric there is 2.
+    #: The slope of the logits at the origin, divided by a linear layer's. The ball's conformal
+    #: factor there is 2.
     logit_slope: ClassVar[float] = 2.0
 
     @nn.compact
@@ -38,6 +39,14 @@ class _Head(nn.Module):
 
 class PoincareMLR(_Head):
     """The clipped hyperbolic classifier of Guo et al. (2022), with one hyperplane a class.
+
+    Class k has a point pₖ on the ball and a normal aₖ. For features f and r = `clip_radius`,
+
+        x = expmap0(min(1, r / |f|) f)
+        zₖ = (-pₖ) ⊕ x
+        logitₖ = (2|aₖ| / √c) asinh(2√c ⟨zₖ, aₖ⟩ / ((1 - c|zₖ|²) |aₖ|))
+
+    which is 2|aₖ| times the signed distance from x to the hyperplane.
 
     Attributes:
         num_classes: the number of logits.
@@ -59,7 +68,7 @@ class PoincareMLR(_Head):
 
     @nn.nowrap
     def _points(self, key: PRNGKeyArray, shape: tuple[int, int]) -> OnBall:
-        # Near the origin: a point further out starts its class with a random bias to unlearn.
+        # The points start near the origin. One further out would give its class a random bias.
         tangent = 0.1 * _uniform(key, shape) / math.sqrt(max(1.0, self.c))
         return OnBall(poincare.expmap0(tangent, self.c), self.c)
 
@@ -68,12 +77,19 @@ class LorentzMLR(_Head):
     """The hyperplanes of Bdeir et al. (2024), with Euclidean parameters only.
 
     It has the fields of `PoincareMLR`, and classifies the same point, taken to the hyperboloid.
+    Class k has a direction aₖ and an offset bₖ. For that point's time x₀ and space coordinates s,
+
+        wₖ = cosh(√c bₖ) ⟨s, aₖ⟩ / |aₖ| - sinh(√c bₖ) x₀
+        logitₖ = (|aₖ| / √c) asinh(√c wₖ)
+
+    which is |aₖ| times the signed distance to the hyperplane.
     """
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         a = self.param("a", _uniform, shape)
         offset = self.param("offset", nn.initializers.zeros, shape[:1], jnp.float32)
-        # A time coordinate of 0, and the ball's metric at the origin, which is 2.
+        # The same tangent on the hyperboloid has time 0, and is twice as long because the ball's
+        # conformal factor at the origin is 2.
         tangent = jnp.pad(2 * v, [(0, 0)] * (v.ndim - 1) + [(1, 0)])
         return lorentz.mlr_logits_from_tangent(tangent, a, offset, current(self.c, c))
 
@@ -81,12 +97,16 @@ class LorentzMLR(_Head):
 class BusemannMLR(_Head):
     """The horospheres of Chen et al. (2026): -α B(x) + b, for a Busemann function B a class.
 
-    It has the fields of `PoincareMLR`, and Euclidean parameters only. α = exp(`log_scale`).
+    It has the fields of `PoincareMLR`, and Euclidean parameters only. For the same point x, and the
+    unit vector uₖ along row k of `ideals`,
+
+        Bₖ(x) = log(|uₖ - √c x|² / (1 - c|x|²)) / √c
+        logitₖ = -αₖ Bₖ(x) + bₖ, where α = exp(`log_scale`) and b = `bias`
     """
 
     @staticmethod
     def squared_weights(params: dict[str, Array]) -> Array:
-        """For a penalty: α sets the logits' slope, and the ideals' length does not."""
+        """Σ α², for an L2 penalty. α sets the logits' slope, and the ideals' length does not."""
         return jnp.exp(2 * params["log_scale"]).sum()
 
     def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:

@@ -57,7 +57,8 @@ def clipped(
 ) -> Float[Array, "*batch d"]:
     """The features in float32 at least, shortened to `radius` unless that is None.
 
-    Given a c, their gradient is rescaled as for their points on that ball (the paper's Eq. 8).
+    If `rescaled_for` is a c, their gradient is divided by λ² at their points on that ball, which is
+    Eq. 8 of Guo et al. (2022).
     """
     v = features.astype(jnp.float32) if jnp.dtype(features.dtype).itemsize < 4 else features
     if radius is not None:

@@ -15,7 +15,7 @@ from hyperjax.nn.layers import clipped
 
 _FILL = 0.6  # the features' norm, as a fraction of the radius that clipped points can reach
 _FIRST_GAIN = 4.0
-_GAIN_PACE = 0.2  # The gain scales all logits at once, so it takes shorter steps than they do.
+_GAIN_PACE = 0.2  # The gain scales all logits at once, so it learns more slowly than the head.
 
 
 class StandardizedMLR(nn.Module):
@@ -26,7 +26,7 @@ class StandardizedMLR(nn.Module):
 
     Attributes:
         num_classes, c, clip_radius: as in `PoincareMLR`.
-        axis_name: that of the devices which share a batch, as in `nn.BatchNorm`.
+        axis_name: the axis of devices over which a batch is sharded, as in `nn.BatchNorm`.
 
     >>> head, features = StandardizedMLR(10), jnp.arange(256.0).reshape(4, 64)
     >>> variables = head.init(jax.random.key(0), features, train=False)
@@ -85,7 +85,7 @@ class Standardize(nn.Module):
         """The statistics are over the devices of `axis_name`, and over the rows in `mask`."""
         x = features.astype(jnp.promote_types(features.dtype, jnp.float32))
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, x.shape[-1:], x.dtype)
-        # It is 0 until the first batch, which then replaces the averages outright.
+        # The scale is 0 until the first batch, whose statistics then replace the averages outright.
         running_scale = self.variable("batch_stats", "scale", jnp.zeros, x.shape[-1:], x.dtype)
         mean, scale = running_mean.value, running_scale.value
         if train and not self.is_initializing():
@@ -100,12 +100,12 @@ class Standardize(nn.Module):
 def _batch_statistics(
     x: Float[Array, "*batch d"], axis_name: str | None, mask: Bool[Array, "*batch"] | None
 ) -> tuple[Float[Array, " d"], Float[Array, ""]]:
-    """In two passes, since a mean far larger than the spread would cancel every digit of one."""
+    """The mean, then the scale about it. E|x|² - |mean|² would cancel if the mean is large."""
     rows = x.reshape(-1, x.shape[-1])
-    counts = jnp.ones((len(rows), 1), bool) if mask is None else mask.reshape(-1, 1)
+    is_counted = jnp.ones((len(rows), 1), bool) if mask is None else mask.reshape(-1, 1)
 
     def average(values: Array) -> Array:
-        sums = jnp.where(counts, values, 0).sum(0), counts.sum()
+        sums = jnp.where(is_counted, values, 0).sum(0), is_counted.sum()
         total, count = sums if axis_name is None else jax.lax.psum(sums, axis_name)
         return total / count
 

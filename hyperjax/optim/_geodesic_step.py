@@ -5,30 +5,29 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
-from hyperjax.manifolds._bits import binade
 from hyperjax.manifolds._elementary import sech2_sqrt, tanhc_sqrt
-from hyperjax.manifolds._numerics import gap, round_inside, tamed
-from hyperjax.manifolds._rows import scaled, square
+from hyperjax.manifolds._numerics import gap, rescale_overflow, round_inside
 from hyperjax.manifolds.poincare.maps import gyrate
+from hyperjax.primitives import binade, scaled, square
 
-_GOLDEN_RATIO = 0x9E3779B9  # Its fractional part, in units of 2⁻³².
+_GOLDEN_RATIO = 0x9E3779B9  # The fractional part of the golden ratio, in units of 2⁻³².
 
 
 @jax.jit
 def geodesic_step(
     x: Array, v: Array, time: Array | float, moment: Array, c: float, count: Array
 ) -> tuple[Array, Array]:
-    """The change in `x` as it follows `v` for `time`, and `moment` carried along with it.
+    """The change in `x` as it follows `v` for `time`, and the parallel transport of `moment`.
 
-    Both vectors are in hyperbolic length. The change is in float32 at least, since in a half type
-    its rounding could carry the point outside.
+    Both vectors are in the orthonormal frame. The change is in float32 at least, since rounding it
+    to half precision could move the point out of the ball.
     """
     stored, working = x.dtype, jnp.promote_types(x.dtype, jnp.float32)
     x, v, time, carried = (jnp.asarray(a, working) for a in (x, v, time, moment))
     with jax.numpy_rank_promotion("allow"):
-        v, z, _ = tamed(v, c * time**2 / 4)
+        v, z, _ = rescale_overflow(v, c * time**2 / 4)
         y, gx, gy = scaled(tanhc_sqrt(z) * time / 2, v), gap(x, c), sech2_sqrt(z)
-        # This is (x ⊕ y) - x, which keeps its digits however much shorter than x it is.
+        # `change` is (x ⊕ y) - x, in a form that stays accurate when it is far shorter than x.
         factor = gx / (gx * gy + c * square(x + y))
         change = scaled(factor, y) + scaled(factor * z * tanhc_sqrt(z) ** 2, x)
         new = round_inside(x + _dithered(change, x, stored, count), c, stored)

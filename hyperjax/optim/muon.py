@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float, PyTree
 
-# A quintic that is steep at 0, and keeps values of about 1 there.
+# Of the quintic a s + b s³ + c s⁵, which enlarges small singular values s and keeps others near 1.
 _COEFFICIENTS = 3.4445, -4.775, 2.0315
 
 
@@ -21,10 +21,19 @@ def muon(
     the place of weight decay, and suits layers that a normalisation follows. Give other
     parameters to another optimiser with `optax.partition`.
 
+    For a parameter W with k columns, its gradient G and the momentum β, one step is
+
+        M ← G + β M
+        X ← (G + β M) / |G + β M|
+        X ← X (3.4445 I - 4.775 XᵀX + 2.0315 (XᵀX)²), `iterations` times
+        W ← √k W / |W| - learning_rate X
+
+    where |·| is the Frobenius norm.
+
     Args:
         learning_rate: A number or a schedule.
-        momentum: Of the gradients' trace.
-        iterations: Of Newton and Schulz's method. Each lengthens weak directions 3.4 times.
+        momentum: β, the decay of the momentum.
+        iterations: Newton-Schulz iterations. Each multiplies small singular values by 3.4.
 
     >>> kernel, gradient = jnp.eye(2), jnp.array([[100.0, 0.0], [0.0, 10.0]])
     >>> optimiser = muon(0.1)
@@ -69,7 +78,7 @@ def _orthogonalised(update: Array, iterations: int) -> Array:
 
 
 def _newton_schulz(x: Float[Array, "long short"], iterations: int) -> Float[Array, "long short"]:
-    """Repeat x ← x p(xᵀx). Only the first and the last product need the long side."""
+    """Repeat x ← x p(xᵀx). All products but the first and the last are of short × short size."""
     a, b, c = _COEFFICIENTS
     with jax.default_matmul_precision("highest"):
         gram, identity = x.T @ x, jnp.eye(x.shape[1], dtype=x.dtype)

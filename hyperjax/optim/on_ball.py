@@ -20,14 +20,15 @@ class OnBall(struct.PyTreeNode, meta.AxisMetadata):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "c", float(self.c))  # Static fields must be hashable.
-        # NNX shows an optimiser the variables but not what holds them, so they repeat the mark.
+        # NNX passes an optimiser the variables without the `OnBall` around them, so the mark is
+        # copied into the variable's metadata.
         variable: Any = self.value
         if _is_variable(variable) and curvature(variable) != self.c:
             metadata = variable.get_metadata()
             store = getattr(variable, "set_metadata", metadata.update)  # Flax 0.11 has no setter.
             store(metadata | {"ball_c": self.c, "linen_meta_type": OnBall})
 
-    # As a box of Flax's, the mark crosses the bridge between Linen and NNX in both directions.
+    # These methods make it a Flax metadata box, which survives the bridge between Linen and NNX.
 
     def to_nnx_metadata(self) -> dict[str, Any]:
         return {"value": self.value, "ball_c": self.c}
@@ -55,10 +56,10 @@ def _is_variable(node: Any) -> bool:
 
 
 def curvature(node: Any) -> float | None:
-    """The c with which a node of a pytree is marked, if it is."""
+    """The c with which a node of a pytree is marked, or None if it has no mark."""
     if isinstance(node, OnBall):
         return node.c
-    if _is_variable(node):  # It has the mark itself, or holds it.
+    if _is_variable(node):  # The mark is in the variable's metadata, or on its value.
         held = jax.tree.leaves(node, is_leaf=lambda child: child is not node)
         return node.get_metadata().get("ball_c", curvature(held[0]) if held else None)
     return None

@@ -13,9 +13,9 @@ import optax
 from jaxtyping import Array, PyTree
 
 from hyperjax.manifolds import poincare
-from hyperjax.manifolds._rows import scaled, square
 from hyperjax.optim._geodesic_step import geodesic_step
 from hyperjax.optim.on_ball import OnBall, curvature, curvatures, is_marked
+from hyperjax.primitives import scaled, square
 
 
 class SGDState(NamedTuple):
@@ -36,6 +36,15 @@ def riemannian_sgd(
     weight_decay: float = 0.0,
 ) -> optax.GradientTransformation:
     """SGD that moves `OnBall` parameters along geodesics, and is `optax.sgd` on the others.
+
+    For a point x with the Euclidean gradient ∇, and λ(x) = 2 / (1 - c|x|²), one step is
+
+        g = (∇ + weight_decay x) / λ(x)²
+        m ← g + momentum m
+        d = g + momentum m with `nesterov`, and otherwise m
+        y = expmap(x, -learning_rate d)
+        m ← transport(x, y, m)
+        x ← y
 
     `weight_decay` adds (weight_decay / 2)|x|² to the loss for every parameter, on the ball too.
     An update is the new point minus the old one, so put this last in an `optax.chain`.
@@ -74,6 +83,16 @@ def riemannian_adam(
 
     Each point has one second moment, of its gradient's Riemannian norm, so its steps have a
     hyperbolic length of about the learning rate. See `riemannian_sgd` for decay and chaining.
+
+    For a point x with the Euclidean gradient ∇, and λ(x) = 2 / (1 - c|x|²), step t = 1, 2, … is
+
+        g = (∇ + weight_decay x) / λ(x)²
+        m ← b1 m + (1 - b1) g
+        v ← b2 v + (1 - b2) λ(x)²|g|²
+        d = (m / (1 - b1ᵗ)) / (√(v / (1 - b2ᵗ)) + eps)
+        y = expmap(x, -learning_rate d)
+        m ← transport(x, y, m)
+        x ← y
     """
 
     def init(params: PyTree) -> AdamState:
@@ -102,7 +121,7 @@ def riemannian_adam(
 
 class _Leaf(NamedTuple):
     value: Array
-    gradient: Array  # With weight decay, and on the ball divided by λ(x).
+    gradient: Array  # It includes weight decay. On the ball it is divided by λ(x).
     c: float | None
 
 
@@ -113,7 +132,7 @@ def _each_leaf(
     weight_decay: float,
     *moments: PyTree,
 ) -> list[PyTree]:
-    """The updates and the new moments, which `step` gives for one leaf and its moments."""
+    """Apply `step` to each leaf and its moments. Return the updates, then the new moments."""
     if params is None:
         raise ValueError("Riemannian optimisers need the parameters: update(grads, state, params)")
     gradients = optax.tree.add_scale(gradients, weight_decay, params)
@@ -134,7 +153,7 @@ def _like(tree: PyTree, leaves: list[Array]) -> PyTree:
 
 
 def _checked_zeros(params: PyTree) -> PyTree:
-    """Zeros like `params`, with a plain `OnBall` for each array of points, which must be inside."""
+    """Zeros like `params`, in an `OnBall` where it is marked. Points outside the ball raise."""
 
     def zeros(node: Any) -> Any:
         if (c := curvature(node)) is None:

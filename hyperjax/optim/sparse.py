@@ -39,7 +39,7 @@ def update_rows(
     n, d = table.value.shape
     rows = jnp.ravel(rows).astype(int)
     rows = jnp.where(rows < 0, rows + n, rows)
-    # The places that repeats leave free name a row past the end, which is read as 0 and dropped.
+    # Removing duplicates leaves free slots. They name row n, which reads as 0 and is not written.
     rows, place = jnp.unique(rows, return_inverse=True, size=len(rows), fill_value=n)
     summed = jax.ops.segment_sum(jnp.reshape(gradients, (-1, d)), place, len(rows))
 
@@ -48,15 +48,15 @@ def update_rows(
             return node
         return node.replace(value=jnp.take(node.value, rows, axis=0, fill_value=0))
 
-    def put(node: PyTree, part: PyTree) -> PyTree:
+    def put(node: PyTree, subset: PyTree) -> PyTree:
         if not is_marked(node):
-            return part
-        return node.replace(value=jnp.asarray(node.value).at[rows].set(part.value, mode="drop"))
+            return subset
+        return node.replace(value=jnp.asarray(node.value).at[rows].set(subset.value, mode="drop"))
 
-    points, part = jax.tree.map(take, (table, state), is_leaf=is_marked)
-    updates, part = optimiser.update(table.replace(value=summed), part, points)
+    points, subset = jax.tree.map(take, (table, state), is_leaf=is_marked)
+    updates, subset = optimiser.update(table.replace(value=summed), subset, points)
     moved = optax.apply_updates(points, updates)
-    return jax.tree.map(put, (table, state), (moved, part), is_leaf=is_marked)
+    return jax.tree.map(put, (table, state), (moved, subset), is_leaf=is_marked)
 
 
 def _check(gradients: Array, table: OnBall, rows: Array) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from hyperjax.manifolds import poincare
 from hyperjax.plot.palette import colours, literal, markers
 
-Axes = Any  # matplotlib's, without its import
+Axes = Any  # matplotlib's Axes, which is imported only when something is drawn
 
 _SAMPLES = 129  # along a line
 _REACH = 14  # how far a hyperplane is followed each way, on the unit disk
@@ -151,6 +151,6 @@ def _inside(x: ArrayLike, c: float, name: str) -> np.ndarray:
 
 
 def _lines(ax: Axes, curves: ArrayLike, style: dict[str, Any]) -> Any:
-    """One artist for all, with gaps between them, so that they take one colour and one label."""
-    parted = np.pad(np.asarray(curves), [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
-    return ax.plot(*parted.reshape(-1, 2).T, **style)[0]
+    """Draw all curves as one line with NaN between them, so they have one colour and label."""
+    separated = np.pad(np.asarray(curves), [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
+    return ax.plot(*separated.reshape(-1, 2).T, **style)[0]

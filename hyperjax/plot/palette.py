@@ -15,7 +15,7 @@ def colours(count: int) -> Float[np.ndarray, "count 3"]:
 
 
 def markers(count: int) -> list[str]:
-    """A shape for each. Neighbours differ, and so do the first hundred pairs with `colours`."""
+    """`count` marker shapes. Neighbours differ, and so do the first 100 colour-shape pairs."""
     return [_MARKERS[(index + index // 10) % len(_MARKERS)] for index in range(count)]
 
 

@@ -9,7 +9,7 @@ import pytest
 from jax import export
 
 from hyperjax.manifolds import poincare
-from hyperjax.manifolds._elementary import corrected_log
+from hyperjax.primitives import corrected_log
 
 from . import oracle
 

@@ -11,10 +11,10 @@ pytestmark = pytest.mark.usefixtures("quick_compilation")
 def point_sets():
     """Spread points; then with one close pair; then in clusters of every tightness."""
     rng = np.random.default_rng(0)
-    spread = rng.normal(size=(101, 32)) / 8
-    one_pair = np.concatenate([spread[:-1], spread[:1] + 1e-6])
-    clusters = spread[rng.integers(5, size=101)] + np.logspace(-8, 0, 101)[:, None] * spread
-    return np.asarray(poincare.expmap0(np.stack([spread, one_pair, clusters]), 1.0))
+    scattered = rng.normal(size=(101, 32)) / 8
+    one_pair = np.concatenate([scattered[:-1], scattered[:1] + 1e-6])
+    clusters = scattered[rng.integers(5, size=101)] + np.logspace(-8, 0, 101)[:, None] * scattered
+    return np.asarray(poincare.expmap0(np.stack([scattered, one_pair, clusters]), 1.0))
 
 
 def test_a_known_close_pair():

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from hyperjax.manifolds._bits import halves
 from hyperjax.manifolds._elementary import asinhc_sqrt, nonzero, safe_sqrt
-from hyperjax.manifolds._rows import Constant, dot, scaled, spread, square
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.primitives import broadcast, dot, halves, scaled, square
 
 
 def space_of(x: Array) -> Array:
@@ -18,7 +18,7 @@ def space_of(x: Array) -> Array:
 def join(time: Array, space: Array) -> Array:
     # On a CPU this is up to three times as fast as a concatenation.
     padded = jnp.pad(space, [(0, 0)] * (space.ndim - 1) + [(1, 0)])
-    return jnp.where(jnp.arange(padded.shape[-1]) == 0, spread(time, padded), padded)
+    return jnp.where(jnp.arange(padded.shape[-1]) == 0, broadcast(time, padded), padded)
 
 
 def gamma(x: Array, c: Constant) -> Array:
@@ -35,7 +35,7 @@ def tangent(x: Array, v: Array, c: Constant) -> Array:
 
 
 def to_origin(x: Array, v: Array, c: Constant) -> Array:
-    """Carry a tangent vector to the origin, which divides its radial part by γ."""
+    """Carry a tangent vector to the origin, which divides its radial component by γ."""
     return _shrink_radially(x, square(x), v, c, twice=False)
 
 
@@ -49,7 +49,7 @@ def _slope(x: Array, xx: Array, v: Array, c: Constant, change: Array) -> Array:
     return 2 * dot(_shrink_radially(x, xx, v, c, twice=True), change)
 
 
-# In closed form, the gradient takes far fewer passes over memory.
+# These closed forms take far fewer passes over memory than the gradient that JAX would derive.
 squared_norm.defjvps(
     lambda dx, _, x, xx, v, c: -c * dot(x, v) / (1 + c * xx) * _slope(x, xx, v, c, dx),
     None,
@@ -59,17 +59,19 @@ squared_norm.defjvps(
 
 
 def _shrink_radially(x: Array, xx: Array, v: Array, c: Constant, *, twice: bool) -> Array:
-    """Divide the part of `v` along `x` by γ, or by γ²."""
+    """Divide the component of `v` along `x` by γ, or with `twice` by γ²."""
     squared = 1 + c * xx
     divisor = squared if twice else jnp.sqrt(squared)
-    # Far out, v is nearly parallel to x. That multiple of x is first taken off without rounding.
+    # Far from the origin, v is nearly parallel to x. So a multiple of x is subtracted first, in
+    # halves whose products are exact.
     multiple, _ = halves(c * dot(x, v) / squared)
     high, low = halves(x)
     rest = v - scaled(multiple, high) - scaled(multiple, low)
-    # There the radial part then goes whole, by a unit vector that is exact along an axis.
+    # For such points, the whole radial component is removed and then added back divided. The unit
+    # vector comes from a division, which makes it exact when x lies along an axis.
     far = squared > 4
     size = jnp.sqrt(jnp.where(far, xx, 1))
-    unit = x / spread(size, x)
+    unit = x / broadcast(size, x)
     radial = dot(unit, rest) * jnp.where(far, 1, c / (squared if twice else squared + divisor))
     kept = (multiple * size + jnp.where(far, radial, 0)) / divisor
     return rest - scaled(radial, unit) + scaled(kept, unit)
@@ -93,7 +95,7 @@ def chord(x: Array, y: Array, c: Constant) -> Array:
     along = dot(nearer, x - y)
     xy = least + jnp.where(xx < yy, -along, along)
     obtuse = chord_terms(xx, yy, c) - 2 * xy
-    # That cancels at an acute angle. Multiplied by its conjugate, it is a sum of squares.
+    # `obtuse` cancels at an acute angle. Multiplied by its conjugate, it is a sum of squares.
     conjugate = 1 + jnp.sqrt(1 + c * xx) * jnp.sqrt(1 + c * yy) + c * jnp.where(xy < 0, 0, xy)
     acute = 2 * (1 + c * least) / conjugate * squared_norm(nearer, least, x - y, c)
     return jnp.where(xy < 0, obtuse, acute)

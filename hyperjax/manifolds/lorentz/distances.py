@@ -8,8 +8,7 @@ from hyperjax.manifolds._elementary import arc, asinh
 from hyperjax.manifolds._numerics import length, matmul
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import refine
-from hyperjax.manifolds._rows import Constant, dot, square
-from hyperjax.manifolds._shapes import OtherVectors, Pairs, Scalar, Vector, Vectors
+from hyperjax.manifolds._shapes import Constant, OtherVectors, Pairs, Scalar, Vector, Vectors
 from hyperjax.manifolds.lorentz._coordinates import (
     chord,
     chord_terms,
@@ -17,6 +16,7 @@ from hyperjax.manifolds.lorentz._coordinates import (
     space_of,
     squared_distance,
 )
+from hyperjax.primitives import dot, square
 
 
 @operation

@@ -7,9 +7,9 @@ from jaxtyping import Array, Float
 from hyperjax.manifolds._elementary import safe_sqrt
 from hyperjax.manifolds._numerics import gap, length
 from hyperjax.manifolds._operation import ball_operation, operation
-from hyperjax.manifolds._rows import Constant, dot, scaled
-from hyperjax.manifolds._shapes import Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector
 from hyperjax.manifolds.lorentz._coordinates import gamma, point, space_of, tangent, to_origin
+from hyperjax.primitives import dot, scaled
 
 
 @operation

@@ -11,9 +11,9 @@ from hyperjax.manifolds._logits import (
     normal_length,
 )
 from hyperjax.manifolds._operation import operation
-from hyperjax.manifolds._rows import Constant, scaled, square
-from hyperjax.manifolds._shapes import Logits, Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Logits, Scalar, Vector
 from hyperjax.manifolds.lorentz._coordinates import gamma, space_of
+from hyperjax.primitives import scaled, square
 
 Normals = Float[Array, "k d-1"]
 Offsets = Float[Array, "k"]

@@ -4,8 +4,7 @@ import jax.numpy as jnp
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
 from hyperjax.manifolds._operation import operation
-from hyperjax.manifolds._rows import Constant, dot, scaled, square
-from hyperjax.manifolds._shapes import Vector
+from hyperjax.manifolds._shapes import Constant, Vector
 from hyperjax.manifolds.lorentz._coordinates import (
     chord,
     heading,
@@ -16,6 +15,7 @@ from hyperjax.manifolds.lorentz._coordinates import (
     tangent,
     to_origin,
 )
+from hyperjax.primitives import dot, scaled, square
 
 
 @operation

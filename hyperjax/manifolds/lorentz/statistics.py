@@ -4,11 +4,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
-from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, shares, total
+from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, normalised_weights, total
 from hyperjax.manifolds._normal import normal_velocities, wrapped_log_density
 from hyperjax.manifolds._operation import operation
-from hyperjax.manifolds._rows import Constant, dot, scaled, square
-from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector, Vectors, Weights
 from hyperjax.manifolds.lorentz._coordinates import (
     chord,
     gamma,
@@ -18,6 +17,7 @@ from hyperjax.manifolds.lorentz._coordinates import (
     squared_distance,
 )
 from hyperjax.manifolds.lorentz.hyperboloid import project
+from hyperjax.primitives import dot, scaled, square
 
 Scale = Float[Array, "*#batch #d-1"] | float
 
@@ -102,7 +102,7 @@ def wrapped_normal_sample(
 
 @operation
 def _follow(x: Vector, v: Float[Array, "*#batch d-1"], c: Constant) -> Vector:
-    """`expmap` of a velocity that is given as carried to the origin."""
+    """`expmap` at `x`, of the velocity whose parallel transport to the origin is `v`."""
     x, z = space_of(x), c * square(v)
     radial = c * dot(x, v) / (1 + gamma(x, c))
     return point(scaled(cosh_sqrt(z) + sinhc_sqrt(z) * radial, x) + scaled(sinhc_sqrt(z), v), c)
@@ -129,9 +129,10 @@ def wrapped_normal_log_prob(x: Vector, mean: Vector, scale: Scale, c: Constant) 
 
 
 def _midpoint(x: Array, weights: Array | None, c: Constant) -> Array:
-    w = shares(x, weights)
+    w = normalised_weights(x, weights)
     centre = total(scaled(w, x))
-    # The Minkowski norm of the sum, by way of the chords to the point above `centre`.
-    spread = c * total(w * chord(x, centre, c)) / 2
-    squared = 1 + spread * (1 + total(w * gamma(x, c)) / gamma(centre, c))
+    # The squared Minkowski norm of the weighted sum would cancel. So it is computed from the chords
+    # to the point whose space coordinates are `centre`.
+    dispersion = c * total(w * chord(x, centre, c)) / 2
+    squared = 1 + dispersion * (1 + total(w * gamma(x, c)) / gamma(centre, c))
     return scaled(1 / jnp.sqrt(squared), centre)[..., 0, :]

@@ -6,10 +6,10 @@ from jax import lax
 from jaxtyping import Array
 
 from hyperjax.manifolds._elementary import sech2_sqrt
-from hyperjax.manifolds._numerics import gap, length, limited, tamed
+from hyperjax.manifolds._numerics import clip_length, gap, length, rescale_overflow
 from hyperjax.manifolds._operation import ball_operation, operation
-from hyperjax.manifolds._rows import Constant, dot, scaled, signed_gap, square
-from hyperjax.manifolds._shapes import Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector
+from hyperjax.primitives import dot, scaled, signed_gap, square
 
 
 @operation
@@ -25,7 +25,7 @@ def clip(v: Vector, r: Scalar | float) -> Vector:
     >>> print(clip([3, 1], r=1))
     [0.9486... 0.3162...]
     """
-    return limited(v, jnp.where(r < 0, jnp.nan, r)[..., None])
+    return clip_length(v, jnp.where(r < 0, jnp.nan, r)[..., None])
 
 
 @ball_operation
@@ -39,7 +39,7 @@ def project(x: Vector, c: Constant) -> Vector:
     >>> print(project([3, 1], c=1))
     [0.9486... 0.3162...]
     """
-    x, z, _ = tamed(x, c)
+    x, z, _ = rescale_overflow(x, c)
     return scaled(1 / jnp.sqrt(jnp.where(z > 1, z, 1)), x)
 
 
@@ -189,7 +189,7 @@ def riemannian_gradient_from_tangent(v: Vector, c: Constant) -> Vector:
     >>> print(jax.grad(lambda v: riemannian_gradient_from_tangent(v, c=1)[0])(jnp.array([1.0, 0])))
     [0.0440... 0. ]
     """
-    return _scale_gradient(v, sech2_sqrt(tamed(v, c)[1]) ** 2 / 4)
+    return _scale_gradient(v, sech2_sqrt(rescale_overflow(v, c)[1]) ** 2 / 4)
 
 
 def _scale_gradient(x: Array, factor: Array) -> Array:

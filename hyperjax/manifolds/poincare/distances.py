@@ -6,8 +6,8 @@ from hyperjax.manifolds._elementary import arc, asinh, asinhc_sqrt
 from hyperjax.manifolds._numerics import gap, length
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._pairwise import pairwise_square
-from hyperjax.manifolds._rows import Constant, square
-from hyperjax.manifolds._shapes import OtherVectors, Pairs, Scalar, Vector, Vectors
+from hyperjax.manifolds._shapes import Constant, OtherVectors, Pairs, Scalar, Vector, Vectors
+from hyperjax.primitives import square
 
 
 @operation
@@ -61,7 +61,7 @@ def sqdist(x: Vector, y: Vector, c: Constant) -> Scalar:
 def pairwise_dist(x: Vectors, y: OtherVectors, c: Constant) -> Pairs:
     """`dist` from each point of `x` to each point of `y`, in O(nm) memory, gradient included.
 
-    Spread points cost one matrix product and clusters two. The closest pairs are recomputed.
+    Scattered points cost one matrix product and clusters two. The closest pairs are recomputed.
 
     Args:
         x: Points of shape (..., n, d).

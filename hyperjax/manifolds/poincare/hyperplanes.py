@@ -17,9 +17,9 @@ from hyperjax.manifolds._logits import (
 )
 from hyperjax.manifolds._numerics import direction, gap
 from hyperjax.manifolds._operation import operation
-from hyperjax.manifolds._rows import Constant, dot, scaled, square
-from hyperjax.manifolds._shapes import Logits, PerClass, Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Logits, PerClass, Scalar, Vector
 from hyperjax.manifolds.poincare.maps import log0_factor
+from hyperjax.primitives import dot, scaled, square
 
 
 @operation

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, sech2_sqrt, tanhc_sqrt
-from hyperjax.manifolds._numerics import gap, matmul, tamed
+from hyperjax.manifolds._numerics import gap, matmul, rescale_overflow
 from hyperjax.manifolds._operation import ball_operation, operation
-from hyperjax.manifolds._rows import Constant, dot, scaled, square
-from hyperjax.manifolds._shapes import Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector
+from hyperjax.primitives import dot, scaled, square
 
 
 @ball_operation
@@ -186,6 +186,6 @@ def gyrate(x: Array, s: Array, v: Array, gx: Array, gy: Array, c: Constant) -> A
 
 
 def _exp0(v: Array, stretch: Array | float, c: Constant) -> tuple[Array, Array]:
-    """expmap0(stretch v) and its gap, which is known even where the point rounds to the rim."""
-    v, z, _ = tamed(v, c * stretch**2)
+    """expmap0(stretch v) and its gap, which is exact even if the point rounds to the boundary."""
+    v, z, _ = rescale_overflow(v, c * stretch**2)
     return scaled(tanhc_sqrt(z) * stretch, v), sech2_sqrt(z)

@@ -5,14 +5,20 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, nonzero
-from hyperjax.manifolds._means import for_each, geodesic_weights, minimise_sqdist, shares, total
+from hyperjax.manifolds._means import (
+    for_each,
+    geodesic_weights,
+    minimise_sqdist,
+    normalised_weights,
+    total,
+)
 from hyperjax.manifolds._normal import Scale, normal_velocities, wrapped_log_density
 from hyperjax.manifolds._numerics import gap
 from hyperjax.manifolds._operation import ball_operation, operation
-from hyperjax.manifolds._rows import Constant, scaled, square
-from hyperjax.manifolds._shapes import Scalar, Vector, Vectors, Weights
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector, Vectors, Weights
 from hyperjax.manifolds.poincare.distances import sqdist
 from hyperjax.manifolds.poincare.maps import follow, velocity
+from hyperjax.primitives import scaled, square
 
 
 @ball_operation
@@ -30,16 +36,16 @@ def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vecto
     >>> print(einstein_midpoint([[0.3, 0.1], [-0.2, 0.6]], c=1, weights=[3, 1]))
     [0.1189... 0.2379...]
     """
-    w = shares(x, weights) / gap(x, c)
+    w = normalised_weights(x, weights) / gap(x, c)
     mass = nonzero(total(w))
     centre = scaled(1 / mass, total(scaled(w, x)))
-    spread = 4 * c * mass * total(w * square(x - for_each(centre, x)))
-    return scaled(_shrinkage(mass, spread), centre)[..., 0, :]
+    dispersion = 4 * c * mass * total(w * square(x - for_each(centre, x)))
+    return scaled(_shrinkage(mass, dispersion), centre)[..., 0, :]
 
 
-def _shrinkage(mass: Array, spread: Array) -> Array:
-    """The factor from the centre of mass of the weights w / g(x) to the midpoint."""
-    return 1 / (1 + spread / (2 * mass * (1 + jnp.sqrt(1 + spread))))
+def _shrinkage(mass: Array, dispersion: Array) -> Array:
+    """The Einstein midpoint over the Euclidean mean of the points with weights w / g(x)."""
+    return 1 / (1 + dispersion / (2 * mass * (1 + jnp.sqrt(1 + dispersion))))
 
 
 @ball_operation
@@ -75,7 +81,8 @@ def geodesic(t: Scalar | float, x: Vector, y: Vector, c: Constant) -> Vector:
     """
     t, d, gx, gy = jnp.expand_dims(t, -1), y - x, gap(x, c), gap(y, c)
     within, q = (t >= 0) & (t <= 1), c * square(d)
-    # A long step inwards from the rim magnifies the rounding of its direction; a mean does not.
+    # Between x and y, the result is a weighted mean of the two. A long `expmap` inwards from the
+    # boundary would magnify the rounding error of its direction.
     z = q / (gx * gy)
     a, b = geodesic_weights(jnp.where(within, t, 0), 4 * z * asinhc_sqrt(z) ** 2)
     wx, wy = a / (gx * (a + b)), b / (gy * (a + b))

@@ -1,11 +1,10 @@
-"""Entailment cones (Ganea et al. 2018): each point claims the points behind it as descendants."""
+"""Entailment cones (Ganea et al. 2018): a point's descendants lie in a cone that opens outwards."""
 
 import jax.numpy as jnp
 
 from hyperjax.manifolds import poincare
-from hyperjax.manifolds._numerics import Constant
 from hyperjax.manifolds._operation import operation
-from hyperjax.manifolds._shapes import Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Scalar, Vector
 
 
 @operation
@@ -13,7 +12,7 @@ def cone_energy(x: Vector, y: Vector, c: Constant, aperture: Constant = 0.1) -> 
     """The angle by which y lies outside the cone of x, or 0 if it is inside.
 
     The cone opens away from the origin, with a half-angle ψ given by sin ψ = K (1 - c|x|²) / √c|x|.
-    Near the origin, where that would pass 1, it is a half-space. The origin's holds every point.
+    Near the origin, where that would pass 1, it is a half-space. The origin's cone holds all.
 
     Args:
         x: The ancestor, on the ball.
@@ -27,18 +26,18 @@ def cone_energy(x: Vector, y: Vector, c: Constant, aperture: Constant = 0.1) -> 
     """
     # The ball keeps angles, and moving x to the origin turns none of its directions.
     outward, has_cone = _unit(x)
-    towards, is_apart = _unit(poincare.mobius_add(-x, y, c))
+    towards, is_distinct = _unit(poincare.mobius_add(-x, y, c))
     # Unlike an arccosine, this keeps small angles, and has a gradient at them.
-    angle = 2 * jnp.arctan2(_length(towards - outward), _length(towards + outward) + ~is_apart)
+    angle = 2 * jnp.arctan2(_length(towards - outward), _length(towards + outward) + ~is_distinct)
     reach, width = jnp.sqrt(c) * _length(x), 2 * aperture / poincare.conformal_factor(x, c)
     is_narrow = width < reach
     sine = jnp.where(is_narrow, width, 0) / jnp.where(is_narrow, reach, 1)
     half_angle = jnp.where(is_narrow, jnp.arcsin(sine), jnp.pi / 2)
-    return jnp.where(has_cone & is_apart, jnp.maximum(angle - half_angle, 0), 0 * angle)
+    return jnp.where(has_cone & is_distinct, jnp.maximum(angle - half_angle, 0), 0 * angle)
 
 
 def _length(v: Vector) -> Scalar:
-    """With a gradient of 0 at 0."""
+    """|v|, with a gradient of 0 at 0."""
     square = jnp.sum(v**2, -1)
     return jnp.where(square == 0, 0, jnp.sqrt(jnp.where(square == 0, 1, square)))
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from hyperjax.manifolds.trees.structure import depths, with_one_root
 
-# Rounding to float32 may move the deepest node by this share of an edge.
+# Rounding to float32 may move the deepest node by this fraction of an edge.
 _TOLERANCE = 0.01
 _ROUNDING = 2.0**-24
 
@@ -46,16 +46,16 @@ def embed(parents: ArrayLike, dim: int, edge_length: float, c: float) -> Float[A
             f"the longest that fits is {math.floor(longest / c**0.5 / unit) * unit:.3g}"
         )
 
-    # In float64 and on the unit ball, so that each point is rounded once.
+    # The construction runs in float64 on the unit ball, so each point is rounded to float32 once.
     x, step = np.zeros((len(parents), dim)), math.tanh(edge_length * c**0.5 / 2)
     children: dict[int, list[int]] = {}
     for node in np.argsort(depth, kind="stable")[1:].tolist():
         children.setdefault(parents[node], []).append(node)
     for node, below in children.items():
         if parents[node] < 0:
-            directions = _spread(len(below), dim)
+            directions = _separated_directions(len(below), dim)
         else:  # Seen from the node, one direction is taken by its parent.
-            first, *others = _spread(len(below) + 1, dim)
+            first, *others = _separated_directions(len(below) + 1, dim)
             directions = _reflect(np.array(others), first, _move(-x[node], x[parents[node]]))
         x[below] = _move(x[node], step * directions)
     return jnp.asarray(x[:count] / c**0.5, jnp.float32)
@@ -65,7 +65,7 @@ def _longest_edge(depth: int) -> float:
     """Rounding moves a point at distance R by up to sinh R times the rounding's relative size."""
     if _ROUNDING * depth >= _TOLERANCE:
         raise ValueError(f"a tree of depth {depth} is too deep for float32 at any edge_length")
-    length = 40.0  # it falls from here to where the two are equal
+    length = 40.0  # The iteration falls from here until rounding equals the tolerance.
     for _ in range(200 if depth else 0):
         length = math.asinh(_TOLERANCE * length / _ROUNDING) / depth
     return length if depth else math.inf
@@ -87,8 +87,8 @@ def _reflect(vectors: np.ndarray, unit: np.ndarray, towards: np.ndarray) -> np.n
 
 
 @functools.lru_cache(256)
-def _spread(count: int, dim: int) -> Float[np.ndarray, "count dim"]:
-    """Unit vectors that are far apart: a polygon, a simplex, ± the axes, or charges at rest."""
+def _separated_directions(count: int, dim: int) -> Float[np.ndarray, "count dim"]:
+    """Unit vectors that are far apart: a polygon, a simplex, ± the axes, or found by repulsion."""
     if dim == 2 or count <= 2:
         angles = 2 * np.pi * np.arange(count) / count
         return np.pad(np.stack([np.cos(angles), np.sin(angles)], -1), [(0, 0), (0, dim - 2)])

@@ -1,4 +1,4 @@
-"""How faithfully points on the ball hold a tree. At c = 0 the points are Euclidean."""
+"""How faithfully points on the ball embed a tree. At c = 0 the points are Euclidean."""
 
 from typing import NamedTuple
 

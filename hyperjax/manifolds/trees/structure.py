@@ -1,4 +1,4 @@
-"""What a tree is before it is embedded, in NumPy."""
+"""A tree's depths, ancestors and path lengths, in NumPy."""
 
 import numpy as np
 from jaxtyping import Int
@@ -20,7 +20,7 @@ def depths(parents: ArrayLike) -> Int[np.ndarray, " n"]:
     if len(wrong := np.flatnonzero((above < -1) | (above >= len(above)))):
         raise ValueError(f"node {wrong[0]} has the parent {above[wrong[0]]}, which is no node")
     found = (above >= 0).astype(int)
-    for _ in range(len(above).bit_length()):  # each pass doubles how far a node has looked
+    for _ in range(len(above).bit_length()):  # Each pass doubles the distance to `above`.
         found = found + np.where(above >= 0, found[above], 0)
         above = np.where(above >= 0, above[above], -1)
     if (above >= 0).any():

@@ -19,8 +19,10 @@ from jaxtyping import Array
 from hyperjax.models.convolution import patches, winograd
 from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides
 from hyperjax.models.layers import Maps
+from hyperjax.primitives import PLAIN
 
-_LEAST_PRODUCTS = 2**24  # a smaller layer takes longer to compile than it would save
+# For a layer with fewer multiplications, our algorithms take longer to compile than they save.
+_LEAST_PRODUCTS = 2**24
 _LARGEST_IMAGE = 2**15  # in pixels; a block is one image at least, and must stay in the cache
 _VECTOR = 16  # XLA's convolution is up to twice as fast when its outputs fill whole vectors
 
@@ -53,8 +55,8 @@ class Convolution(nn.Module):
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     direct = functools.partial(_direct, padding=padding, stride=stride)
-    # Blocks need a batch of known size, on one device.
-    if jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
+    # The CPU's algorithms cut the batch into blocks, so it must be unsharded and of known size.
+    if PLAIN or jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
         return direct(x, kernel)
     products = len(x) * math.prod(output_sides(x, len(kernel), padding, stride)) * kernel.size
     # Winograd's transforms would lose what little precision a half type has.
@@ -72,13 +74,14 @@ def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
             return ours(x, kernel)
     else:
         ours = functools.partial(patches.convolve, stride=stride, padding=padding)
-    # XLA has the better forward pass here, so ours gives only the derivatives.
+    # XLA's forward pass is faster for these layers, so our algorithm gives only the derivatives.
     mixed = jax.custom_jvp(lambda x, kernel: _in_vectors(x, kernel, padding, stride))
     mixed.defjvp(lambda inputs, tangents: (mixed(*inputs), jax.jvp(ours, inputs, tangents)[1]))
     return mixed(x, kernel)
 
 
 def _in_vectors(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:
+    """XLA's convolution, with the output channels padded to whole SIMD vectors."""
     outputs = kernel.shape[3]
     widened = jnp.pad(kernel, [(0, 0)] * 3 + [(0, -outputs % _VECTOR)])
     return _direct(x, widened, padding, stride)[..., :outputs]

@@ -2,8 +2,7 @@
 
 `lax.map` would do, but XLA then fills the outputs of all layers with zeros at the start of a step.
 That costs a copy for each, and holds their memory throughout. So the loop is written out, and so is
-the loop of its gradients. They are joined by a primitive, since `custom_vjp` would forbid
-forward-mode derivatives.
+the loop of its gradients, which `primitives.blockwise_tangent` attaches to it.
 """
 
 import functools
@@ -13,18 +12,18 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.interpreters import ad, batching
 from jaxtyping import Array
 
 from hyperjax.models.layers import Maps
-from hyperjax.primitives import primitive
+from hyperjax.primitives import blockwise_tangent
 
 Product = Callable[[Maps, Array], Maps]  # linear in each argument, and image by image
 
 
 def map_blocks(multiply: Product, x: Maps, weights: Array, images: float) -> Maps:
-    """In blocks of about so many `images`, with blank ones if no such number divides the batch."""
-    # XLA drops this. In `shard_map` it makes `x` vary wherever the weights do, as the loops need.
+    """`multiply` in blocks of about `images` images. The last block may be padded with zeros."""
+    # XLA removes this `where`. Under `shard_map` it marks `x` as varying over the same mesh axes as
+    # the weights, which the loops' carries require.
     x = jnp.where(True, x, jax.lax.stop_gradient(weights[(0,) * weights.ndim]))
     about = min(max(images, 1), len(x))
     choices = range(math.ceil(about / 2), math.floor(about * 2) + 1)
@@ -40,30 +39,27 @@ def _product(multiply: Product, x: Array, weights: Array) -> Array:
 
 @_product.defjvp
 def _product_jvp(multiply: Product, inputs: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _product(multiply, *inputs), _TANGENT.bind(*inputs, *tangents, multiply=multiply)
+    y = _product(multiply, *inputs)
+    return y, blockwise_tangent(inputs, tangents, multiply, _product, _gradients)
 
 
-def _tangent(x: Array, weights: Array, dx: Array, dweights: Array, *, multiply: Product) -> Array:
-    return _product(multiply, dx, weights) + _product(multiply, x, dweights)
-
-
-def _gradients(dy: Array, x: Array, weights: Array, *tangents: Any, multiply: Product) -> list:
-    """The transpose of `_tangent`: one loop for both, which keeps nothing of the forward pass."""
+def _gradients(multiply: Product, x: Array, weights: Array, dy: Array) -> tuple[Array, Array]:
+    """Both gradients of `_product` from one loop, which needs only the inputs and `dy`."""
 
     def add(total: Array, x: Maps, dy: Maps) -> tuple[Array, Maps]:
         dx, dweights = jax.vjp(multiply, x, weights)[1](dy)
         return total + dweights, dx
 
-    dweights, dx = _loop(add, jnp.zeros_like(weights), x, ad.instantiate_zeros(dy))
-    wanted = zip(tangents, (dx, dweights), strict=True)
-    return [None, None, *(found if ad.is_undefined_primal(t) else None for t, found in wanted)]
+    dweights, dx = _loop(add, jnp.zeros_like(weights), x, dy)
+    return dx, dweights
 
 
 def _loop(step: Callable[..., tuple[Any, Maps]], total: Any, *arrays: Array) -> tuple[Any, Array]:
     """`lax.scan` over the rows of `arrays`."""
-    once = jax.jit(step)  # so that it is traced once
+    once = jax.jit(step)  # `eval_shape` and the loop then use one trace.
     shape = jax.eval_shape(once, total, *(array[0] for array in arrays))[1].shape
-    # Any number would do. With this one, XLA cannot make the output before the input exists.
+    # The fill value is overwritten. It comes from the input so that XLA cannot allocate the output
+    # before the input exists.
     start = jnp.full((len(arrays[0]), *shape), arrays[-1][(0,) * arrays[-1].ndim])
 
     def advance(index: Array, state: tuple[Any, Array]) -> tuple[Any, Array]:
@@ -75,21 +71,3 @@ def _loop(step: Callable[..., tuple[Any, Maps]], total: Any, *arrays: Array) -> 
 
 def _row(array: Array, index: Array) -> Array:
     return jax.lax.dynamic_index_in_dim(array, index, keepdims=False)
-
-
-def _tangent_jvp(inputs: tuple, tangents: tuple, multiply: Product) -> tuple[Array, Array]:
-    given = tuple(map(ad.instantiate_zeros, tangents))
-    return jax.jvp(functools.partial(_tangent, multiply=multiply), tuple(inputs), given)
-
-
-def _mapped_tangent(arrays: tuple, axes: tuple, multiply: Product) -> tuple[Array, int]:
-    """The mapped axis goes inside the blocks."""
-    where = None if axes[1] is None and axes[3] is None else 0  # in the weights
-    inside = jax.vmap(lambda *each: each, tuple(axes), (1, where, 1, where))(*arrays)
-    return _TANGENT.bind(*inside, multiply=jax.vmap(multiply, (0, where))), 1
-
-
-_TANGENT = primitive(_tangent)
-ad.primitive_transposes[_TANGENT] = _gradients
-ad.primitive_jvps[_TANGENT] = _tangent_jvp
-batching.primitive_batchers[_TANGENT] = _mapped_tangent

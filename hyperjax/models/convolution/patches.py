@@ -10,9 +10,9 @@ from hyperjax.models.convolution.blocks import map_blocks
 from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides, pad_to
 from hyperjax.models.layers import Maps
 
-_NUMBERS_PER_BLOCK = 2**19  # of patches
+_NUMBERS_PER_BLOCK = 2**19  # in the patches of one block
 _LEAST_PIXELS, _MOST_PIXELS = 512, 8192  # in a block
-_FEW_CHANNELS = 12  # too few to copy as vectors, so the channels become planes
+_FEW_CHANNELS = 12  # Fewer channels do not fill a SIMD vector, so their axis is moved to the front.
 
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
@@ -30,14 +30,14 @@ def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
             y = y.reshape(-1, len(matrix)) @ matrix
         return y.reshape(len(x), *sides, outputs)
 
-    if size == 1:  # There is nothing to keep in the cache.
+    if size == 1:  # A 1 × 1 kernel repeats no pixels, so blocks would gain nothing.
         return multiply(x, matrix)
     pixels = min(max(_NUMBERS_PER_BLOCK / len(matrix), _LEAST_PIXELS), _MOST_PIXELS)
     return map_blocks(multiply, x, matrix, pixels / math.prod(sides))
 
 
 def _patches(x: Array, size: int, stride: int, row_axis: int, channel_axis: int) -> Array:
-    """What each tap sees, side by side on the axis of the channels."""
+    """The pixels under each position of the kernel, concatenated along the channel axis."""
     for axis in row_axis + 1, row_axis:
         count = x.shape[axis] // stride - (size - 1) // stride
         # Strided slices would have a far slower gradient.

@@ -17,7 +17,7 @@ def output_sides(x: Maps, size: int, padding: Padding, stride: int = 1) -> list[
 
 
 def pad_to(x: Maps, padding: Padding, sides: Sequence[int]) -> Maps:
-    """With `padding` before the rows and columns, and as much after them as makes up `sides`."""
+    """Pad before the rows and columns as `padding` says, and after them until they are `sides`."""
     ends = zip(padding, sides, x.shape[1:3], strict=True)
     inner = [(before, side - old - before, 0) for (before, _), side, old in ends]
     return jax.lax.pad(x, x.dtype.type(0), [(0, 0, 0), *inner, (0, 0, 0)])

@@ -18,11 +18,11 @@ from jaxtyping import Array, Float
 from hyperjax.models.convolution.blocks import map_blocks
 from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides, pad_to
 from hyperjax.models.layers import Maps
-from hyperjax.primitives import apart
+from hyperjax.primitives import fusion_barrier
 
 Tiles = Float[Array, "entries tiles channels"]
 
-_LEAST_CHANNELS = 12  # on both sides, from which the transforms pay for themselves
+_LEAST_CHANNELS = 12  # With fewer inputs or outputs, the transforms cost more than they save.
 _KERNEL_COST = 3000  # of transforming the kernel, in products for each pair of channels
 _TILES_PER_BLOCK = 256
 
@@ -64,8 +64,8 @@ def convolve(x: Maps, kernel: Kernel, padding: Padding) -> Maps:
 
     def multiply(x: Maps, spectrum: Array) -> Maps:
         x = pad_to(x, padding, [axis.side for axis in of_windows])
-        products = _spread(of_windows, x) @ spectrum
-        return _gather(of_tiles, products)[:, : sides[0], : sides[1]]
+        products = _to_tiles(of_windows, x) @ spectrum
+        return _from_tiles(of_tiles, products)[:, : sides[0], : sides[1]]
 
     tiles = math.prod(axis.windows for axis in of_tiles)
     return map_blocks(
@@ -80,7 +80,7 @@ def _tiling(side: int, size: int) -> tuple[int, int]:
 
 
 def _transforms(side: int, size: int) -> tuple[_Transform, np.ndarray, _Transform]:
-    """Of windows, kernel and tiles along one axis, from Toom and Cook's product of polynomials."""
+    """The transforms of windows, kernel and tiles along one axis, by the Toom-Cook algorithm."""
     tile, count = _tiling(side, size)
     window = tile + size - 1
 
@@ -93,28 +93,33 @@ def _transforms(side: int, size: int) -> tuple[_Transform, np.ndarray, _Transfor
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _spread(along: tuple[_Transform, ...], x: Maps) -> Tiles:
+def _to_tiles(along: tuple[_Transform, ...], x: Maps) -> Tiles:
     """Every window, transformed along the columns and then along the rows."""
-    # Each pass puts an axis in front, so the rows then lie where the columns did.
+    # Each pass adds a leading axis, so axis 2 is the columns in the first and the rows in the next.
     for matrix, stride, windows in reversed(along):
-        x, span = apart(x), (windows - 1) * stride + 1
+        x, span = fusion_barrier(x), (windows - 1) * stride + 1
         pixels = [jax.lax.slice_in_dim(x, i, i + span, stride, 2) for i in range(matrix.shape[1])]
         x = _mix(matrix, pixels, 0)
     return x.reshape(math.prod(x.shape[:2]), -1, x.shape[-1])
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _gather(along: tuple[_Transform, ...], tiles: Tiles) -> Maps:
-    """The transpose of `_spread`."""
+def _from_tiles(along: tuple[_Transform, ...], tiles: Tiles) -> Maps:
+    """The transpose of `_to_tiles`."""
     rows, columns = along
     entries, windows = (len(rows.matrix), len(columns.matrix)), (rows.windows, columns.windows)
     x = tiles.reshape(*entries, -1, *windows, tiles.shape[2])
-    return _overlap_add(columns, apart(_overlap_add(rows, x)))
+    return _overlap_add(columns, fusion_barrier(_overlap_add(rows, x)))
 
 
-# Each is the other's gradient. JAX would derive sums along short axes, which are far slower.
-_spread.defvjp(lambda *both: (_spread.fun(*both), None), lambda t, _, dy: (_gather.fun(t, dy),))
-_gather.defvjp(lambda *both: (_gather.fun(*both), None), lambda t, _, dy: (_spread.fun(t, dy),))
+# Each transform is the other's transpose. The gradients that JAX would derive sum along short axes,
+# which is far slower.
+_to_tiles.defvjp(
+    lambda *both: (_to_tiles.fun(*both), None), lambda t, _, dy: (_from_tiles.fun(t, dy),)
+)
+_from_tiles.defvjp(
+    lambda *both: (_from_tiles.fun(*both), None), lambda t, _, dy: (_to_tiles.fun(t, dy),)
+)
 
 
 def _overlap_add(transform: _Transform, x: Array) -> Array:
@@ -122,18 +127,18 @@ def _overlap_add(transform: _Transform, x: Array) -> Array:
     matrix, cells = transform.matrix, transform.cells
     matrix = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % transform.stride)))
     windows = _mix(matrix.T, jnp.unstack(x), 3)
-    parts = jnp.split(apart(windows) if cells > 2 else windows, cells, 3)
+    slices = jnp.split(fusion_barrier(windows) if cells > 2 else windows, cells, 3)
     shifted = (
-        jnp.pad(part, [(i, cells - 1 - i) if axis == 2 else (0, 0) for axis in range(x.ndim)])
-        for i, part in enumerate(parts)
+        jnp.pad(piece, [(i, cells - 1 - i) if axis == 2 else (0, 0) for axis in range(x.ndim)])
+        for i, piece in enumerate(slices)
     )
     return jax.lax.collapse(functools.reduce(jnp.add, shifted), 2, 4)
 
 
-def _mix(matrix: np.ndarray, parts: Iterable[Array], axis: int) -> Array:
-    """`matrix` times `parts`, on a new `axis`. A matrix product would need them copied together."""
+def _mix(matrix: np.ndarray, slices: Iterable[Array], axis: int) -> Array:
+    """`matrix` times `slices`, on a new `axis`. A matrix product would have to stack them first."""
     terms = []
-    for column, part in zip(matrix.T.astype(np.float32), parts, strict=True):
-        shape = [-1 if other == axis else 1 for other in range(part.ndim + 1)]
-        terms.append(jax.lax.mul(column.reshape(shape), jax.lax.expand_dims(part, [axis])))
+    for column, piece in zip(matrix.T.astype(np.float32), slices, strict=True):
+        shape = [-1 if other == axis else 1 for other in range(piece.ndim + 1)]
+        terms.append(jax.lax.mul(column.reshape(shape), jax.lax.expand_dims(piece, [axis])))
     return functools.reduce(jax.lax.add, terms)  # `jnp` would take longer to trace
