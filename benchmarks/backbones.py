@@ -23,11 +23,9 @@ from workloads import training_loop
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.cli.settings import load_config
 from hyperjax.evaluation.robustness import attacked_per_device
-from hyperjax.experiment import stepping
-from hyperjax.experiment.inference import images_per_device
-from hyperjax.experiment.network import network_of
-from hyperjax.experiment.prepare import prepare
-from hyperjax.experiment.tasks.task import task_of
+from hyperjax.experiment.run.inference import images_per_device
+from hyperjax.experiment.starting.start import prepare
+from hyperjax.experiment.task import task_of
 
 
 class Case(NamedTuple):
@@ -60,8 +58,8 @@ CLASSES = 100
 def ours(config: ConfigDict, steps: int, images: np.ndarray) -> list[Callable[[], timing.Work]]:
     plan = prepare(config)
     network, variables = (
-        network_of(plan.record),
-        jax.device_put(stepping.first_variables(plan)),
+        plan.network,
+        jax.device_put(plan.first_variables()),
     )
 
     attacked = attacked_per_device(*images.shape[1:3])

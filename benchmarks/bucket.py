@@ -26,7 +26,7 @@ from tfds_files import write_prepared
 from hyperjax import data
 from hyperjax.data.feeds.streaming import streamed_feed
 from hyperjax.data.images.views import CentreCrop
-from hyperjax.data.sources import tfds
+from hyperjax.data.sources.tfds import datasets as tfds
 
 BATCH_SIZE = 64
 STEPS = 16

@@ -3,15 +3,14 @@
 import numpy as np
 
 from hyperjax.cli.settings import load_config
-from hyperjax.experiment import stepping
-from hyperjax.experiment.frozen import Frozen
-from hyperjax.experiment.network import network_of
-from hyperjax.experiment.prepare import Plan, prepare
+from hyperjax.experiment.run.frozen_backbone import FrozenBackbone
+from hyperjax.experiment.starting.plan import Plan
+from hyperjax.experiment.starting.start import prepare
 
 
-def frozen_backbone(choice: str, settings: dict[str, str]) -> tuple[Plan, Frozen]:
+def frozen_backbone(choice: str, settings: dict[str, str]) -> tuple[Plan, FrozenBackbone]:
     plan = prepare(load_config(choice, settings)[1])
-    frozen = Frozen.of(plan.record, network_of(plan.record), stepping.first_variables(plan))
+    frozen = plan.run(plan.first_variables()).frozen
     assert frozen is not None
     return plan, frozen
 

@@ -26,7 +26,7 @@ from hyperjax.configs import ONE_OPTIMIZER
 from hyperjax.evaluation import evaluate_hierarchy
 from hyperjax.evaluation.spread import mean_and_spread
 from hyperjax.experiment import load, train_and_evaluate
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.starting.start import prepare
 from hyperjax.report.tables import number
 from hyperjax.training.loop import Diverged
 

@@ -15,8 +15,7 @@ from random_data import write_images
 
 from hyperjax import parallel
 from hyperjax.cli.settings import load_config
-from hyperjax.experiment import stepping
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.starting.start import prepare
 
 H100 = """
 platform_name: "CUDA"  runtime_version { major: 13 }  dnn_version_info { major: 9 minor: 22 }
@@ -35,7 +34,7 @@ def compiled_step(name: str, size: int, classes: int) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         settings = write_images(folder, classes, size, classes) | {"model.dtype": "bfloat16"}
         plan = prepare(load_config(name, settings)[1])
-    (feed, stages), state = stepping.stages(plan), stepping.state_shapes(plan)
+    (feed, stages), state = plan.stages().state_shapes(plan)
     step = stages[max(stages)]
 
     gpu = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")

@@ -22,9 +22,9 @@ from workloads import training_loop
 from hyperjax import parallel
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.config import override
-from hyperjax.experiment import load, stepping
-from hyperjax.experiment.prepare import prepare
-from hyperjax.experiment.run import Run
+from hyperjax.experiment import load
+from hyperjax.experiment.run.run import Run
+from hyperjax.experiment.starting.start import prepare
 from hyperjax.training.logs import read_rows
 
 TRAIN = Path(__file__).parent.parent / "train.py"
@@ -42,8 +42,8 @@ def whole_command(*flags: str) -> dict[str, str]:
 def flops_per_step(config: ConfigDict) -> list[float]:
     """XLA's count for each stage. In bfloat16 even a CPU gets plain convolutions."""
     plan = prepare(override(config, {"model.dtype": "bfloat16"}))
-    _, stages = stepping.stages(plan)
-    arguments = stepping.state_shapes(plan), plan.feed.resident, next(plan.feed.inputs(0))
+    _, stages = plan.stages()
+    arguments = plan.state_shapes(), plan.feed.resident, next(plan.feed.inputs(0))
     programs = (
         jax.vmap(step, None, axis_name=parallel.AXIS, axis_size=1) for step in stages.values()
     )
@@ -54,7 +54,7 @@ def flops_per_step(config: ConfigDict) -> list[float]:
 def seconds_per_step(run: Run, stage: int) -> float:
     """With the run's own pauses, which count on an accelerator: each copies the whole state."""
     pauses = len(read_rows(run.workdir / "paths.jsonl", run.step)) - 1
-    dispatch = stepping.steps_per_dispatch(run.config)
+    dispatch = prepare(run.config).steps_per_dispatch
     steps = dispatch * math.ceil(run.step / pauses / dispatch) if parallel.on_accelerator() else 2
     work = training_loop(run.config, steps, stage)
     work.run()
@@ -68,7 +68,7 @@ def main() -> None:
         sys.exit(f"{workdir} exists, and a resumed run would not show the whole time.")
     figures = whole_command(f"--workdir={workdir}", f"--config={name}", *flags)
     run = load(workdir)
-    counts = np.diff([*stepping.image_scales(run.config, run.step), run.step])
+    counts = np.diff([*prepare(run.config).image_scales, run.step])
     seconds = [seconds_per_step(run, stage) for stage in range(len(counts))]
     figures["steps alone, from a sample of each size"] = f"{timing.figure(counts @ seconds)} s"
     figures["PFLOP"] = f"{counts @ flops_per_step(run.config) / 1e15:.3g}"

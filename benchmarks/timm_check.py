@@ -14,7 +14,7 @@ import torch
 from hyperjax import data
 from hyperjax.cli.launch import use_huge_pages
 from hyperjax.experiment.delta import feature_extractor
-from hyperjax.experiment.inference import for_pixels
+from hyperjax.experiment.run.inference import for_pixels
 
 CASES = {
     "dinov2-140": ("vit_small_patch14_dinov2.lvd142m", 140),

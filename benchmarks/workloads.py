@@ -4,8 +4,7 @@ import timing
 from ml_collections import ConfigDict
 
 from hyperjax.config import override
-from hyperjax.experiment import stepping
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.starting.start import prepare
 from hyperjax.training.loop import run_steps
 
 _STEPS = 10_000_000
@@ -14,14 +13,14 @@ _STEPS = 10_000_000
 def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Work:
     """Each run takes `steps` steps at one size of image, and copies the state to the host."""
     plan = prepare(override(config, {"train.steps": _STEPS}))
-    feed, stages = stepping.stages(plan)
+    feed, stages = plan.stages()
     pauses = run_steps(
         {0: list(stages.values())[stage]},
-        stepping.first_state(plan, stepping.first_variables(plan)),
+        plan.first_state(plan.first_variables()),
         feed.resident,
         feed.inputs(0),
         pauses=range(steps, _STEPS, steps),
-        steps_per_dispatch=stepping.steps_per_dispatch(config),
+        steps_per_dispatch=plan.steps_per_dispatch,
         on_metrics=lambda step, metrics: None,
         received_signal=lambda: 0,
     )

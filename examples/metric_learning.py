@@ -43,11 +43,11 @@ class MetricLearning(Task):
         is_other = ~jnp.eye(len(batch.labels), dtype=bool)
         is_partner = is_other & (batch.labels[:, None] == batch.labels)
         logits = -distances(outputs.embeddings, outputs.embeddings, c) / self.temperature
-        log_shares = jax.nn.log_softmax(logits, where=is_other)
-        return -log_shares.mean(where=is_partner), {}
+        log_probabilities = jax.nn.log_softmax(logits, where=is_other)
+        return -log_probabilities.mean(where=is_partner), {}
 
-    def score(self, run: Run, split: data.Split, part: str) -> dict[str, float]:
-        embeddings = run.on_inputs(split.images, part).embeddings
+    def score(self, run: Run, split: data.Split, name: str) -> dict[str, float]:
+        embeddings = run.on_inputs(split.images, name).embeddings
         c = None if run.network.c is None else run.curvature
         ranks = np.asarray(first_match(embeddings, split.labels, c))
         return {f"recall_at_{k}": np.mean(ranks < k) for k in RANKS}

@@ -39,9 +39,9 @@ def default_config() -> ConfigDict:
         str
     )  # a CSV file of the tree over the classes; None: beside the data
     data.tfds_dir = placeholder(str)  # None: TFDS's own, ~/tensorflow_datasets
-    data.validation_fraction = 0.0  # share of the training images held out for tuning
-    data.image_size = placeholder(int)  # None: the images' own if all share one up to 256, or 64
-    data.crop_fraction = 1.0  # share of the shorter side that is kept; None: the pretrained model's
+    data.validation_fraction = 0.0  # fraction of the training images held out for tuning
+    data.image_size = placeholder(int)  # None: the images' own if all have one up to 256, or 64
+    data.crop_fraction = 1.0  # of the shorter side, to keep; None: the pretrained model's
     data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
 
     augment = config.augment = ConfigDict()
@@ -52,7 +52,7 @@ def default_config() -> ConfigDict:
     augment.resized_crop = False  # random area and aspect ratio
     augment.jitter = 0.0  # strength of random brightness, contrast and saturation
     augment.cutout = 0  # side of a square to blank, in pixels
-    augment.cutmix = 0.0  # share of images that get a patch of another, and that much of its label
+    augment.cutmix = 0.0  # fraction of images that get a patch, and its label, from another
 
     model = config.model = ConfigDict()
     # lenet, conv4, speednet, resnet18, resnet34, resnet50, wrn-DEPTH-WIDTH, vgg16, vit or flatten
@@ -85,7 +85,7 @@ def default_config() -> ConfigDict:
     train.epochs = 100  # None: 10, or 500 steps if that is longer, so that small data converges
     train.steps = placeholder(int)  # wins over epochs; in a few-shot run, episodes
     train.batch_size = 128  # over all devices and hosts
-    # Pairs of a share of the run and a share of the image's side to train at until then:
+    # Pairs of a fraction of the run and a fraction of the image's side to train at until then:
     # ((0.5, 0.75),) trains the first half of the run on images of three quarters the size.
     train.growth = ()
     # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the group `filters`.
@@ -102,8 +102,8 @@ def default_config() -> ConfigDict:
     train.momentum = 0.9
     train.nesterov = True
     train.schedule = "cosine"  # or "linear", "constant" or "step"
-    train.warmup = 0.0  # share of the run over which the rate rises from 0
-    train.decay_every = 0.3  # "step": share of the run between two decays
+    train.warmup = 0.0  # fraction of the run over which the rate rises from 0
+    train.decay_every = 0.3  # "step": fraction of the run between two decays
     train.decay_factor = 0.1  # "step"
     train.loss = "cross_entropy"
     train.loss_args = {}
@@ -144,9 +144,9 @@ def _group(
     return group
 
 
-#: The keys that name a part, whose arguments are in `KEY_args`.
-PARTS = ("task", "model.backbone", "model.head", "train.loss")
-_ARGUMENTS = tuple(f"{part}_args" for part in PARTS)
+#: The keys that name a component, whose arguments are in `KEY_args`.
+COMPONENTS = ("task", "model.backbone", "model.head", "train.loss")
+_ARGUMENTS = tuple(f"{component}_args" for component in COMPONENTS)
 
 # Keys of earlier releases, which must pass neither for misspellings nor for the user's own keys.
 _REMOVED = (
@@ -176,7 +176,7 @@ def experiment_keys(config: ConfigDict) -> dict[str, Any]:
     keys = {key: value for key, value in flatten(config).items() if key not in _INCIDENTAL}
     if not config.train.keep_best:
         del keys["train.validate_every"]
-    for key in ("model.pretrained", "model.init_from"):  # a fingerprint stands for the folder
+    for key in ("model.pretrained", "model.init_from"):  # Their hashes stand for the folders.
         keys[key] = keys[key] and PurePath(keys[key]).name
     return keys
 
@@ -231,7 +231,7 @@ def _with_values(config: ConfigDict, values: Mapping[str, Any]) -> ConfigDict:
 
 
 def _locked(config: ConfigDict) -> ConfigDict:
-    """So that a misspelt key is an error. To add keys of your own, use `config.unlocked()`."""
+    """Lock it, so that a misspelt key is an error. `config.unlocked()` allows new keys."""
     config.lock()
     for section in _ARGUMENTS:
         config[section].unlock()
@@ -239,7 +239,7 @@ def _locked(config: ConfigDict) -> ConfigDict:
 
 
 def _hashable(value: Any) -> Any:
-    """JSON gives lists back."""
+    """Lists as tuples, and paths as text, so that a value is the same after JSON."""
     if isinstance(value, list | tuple):
         return tuple(map(_hashable, value))
     return os.fspath(value) if isinstance(value, os.PathLike) else value

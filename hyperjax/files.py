@@ -1,9 +1,17 @@
-"""Writing to a work directory, on a disk or in a bucket, so that a kill leaves no torn file."""
+"""Files on a disk or in a bucket, written so that a killed process leaves none half written."""
 
+import contextlib
+import io
 import json
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from etils import epath
+
+from hyperjax.errors import UserError
 
 
 def is_remote(path: epath.Path) -> bool:
@@ -15,14 +23,37 @@ def absolute(path: epath.PathLike) -> epath.Path:
     return path if is_remote(path) else path.expanduser().resolve()
 
 
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A temporary file to write, which takes the place of `path` once it is whole."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def write_bytes(path: epath.Path, content: bytes) -> None:
     """Replace the whole file at once."""
-    if is_remote(path):  # an object appears only when its upload is complete
+    if is_remote(path):  # An object appears only when its upload is complete.
         path.write_bytes(content)
         return
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content)
-    partial.replace(path)
+    with replacing(Path(path)) as partial:
+        partial.write_bytes(content)
+
+
+def write_arrays(path: epath.Path, **arrays: Any) -> None:
+    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
+    write_bytes(path, content.getvalue())
+
+
+def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:
+    """The arrays in an `.npz` file that `write_arrays` wrote."""
+    try:
+        return dict(np.load(io.BytesIO(path.read_bytes())))
+    except Exception as error:  # Storage, zipfile and NumPy raise many kinds for a damaged file.
+        raise UserError(f"{path} is missing or damaged: {error}") from None
 
 
 def write_text(path: epath.Path, text: str) -> None:

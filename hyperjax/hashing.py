@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import UInt64
 
 Checksums = UInt64[np.ndarray, " n"]
+NO_CHECKSUMS = np.empty(0, np.uint64)
 
 
 def digest(*parts: object) -> str:

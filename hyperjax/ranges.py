@@ -51,8 +51,8 @@ _RULES: dict[str, Rule] = {
     },
     "train.growth": (
         _is_growth,
-        "pairs such as ((0.15, 0.625), (0.5, 0.75)): a rising share of the run, below 1, and a "
-        "share of the image's side",
+        "pairs such as ((0.15, 0.625), (0.5, 0.75)): a rising fraction of the run, below 1, and a "
+        "fraction of the image's side",
     ),
     "train.muon_momentum": _BELOW_ONE,
     "train.momentum": _BELOW_ONE,

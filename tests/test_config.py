@@ -6,7 +6,7 @@ from hyperjax import configs
 from hyperjax.cli.settings import load_config, split_settings
 from hyperjax.config import default_config, experiment_keys, flatten, override, parse_value
 from hyperjax.errors import UserError
-from hyperjax.experiment.checks import check_config
+from hyperjax.experiment.starting.checks import check_config
 from hyperjax.experiment.sweep import sweep
 
 SHIPPED = sorted(file.stem for file in Path(configs.__file__).parent.glob("[!_]*.py"))

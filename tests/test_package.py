@@ -1,5 +1,7 @@
 """The project as people install it."""
 
+import ast
+import graphlib
 import os
 import shutil
 import subprocess
@@ -59,3 +61,20 @@ def test_the_commands_import_no_library_that_they_may_not_need():
         "matplotlib",
     }
     assert not optional & set(run(sys.executable, "-c", code).split())
+
+
+@pytest.mark.parametrize("depth", [3, None], ids=["folders", "modules"])
+def test_the_imports_within_experiment_have_no_cycle(depth):
+    """Imports for annotations and inside functions count too."""
+    root = Path(__file__).parent.parent
+    files = (root / "hyperjax/experiment").rglob("[!_]*.py")
+    modules = {file.relative_to(root).with_suffix("").parts: file for file in files}
+    graph = graphlib.TopologicalSorter()
+    for module, file in modules.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                source = tuple(node.module.split("."))
+                for other in {source, (*source, alias.name)} & modules.keys():
+                    if other[:depth] != module[:depth]:
+                        graph.add(module[:depth], other[:depth])
+    assert len(list(graph.static_order())) > 15  # It raises if there is a cycle.

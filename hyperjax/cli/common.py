@@ -63,7 +63,7 @@ def run_command(main: Callable[[list[str]], None], argv: list[str] | None = None
 
 
 def _parse_flags(argv: list[str]) -> list[str]:
-    """absl would suggest the flags of any library, such as Orbax's."""
+    """Suggest only our own flags for a mistyped one. absl would suggest any library's."""
     try:
         return flags.FLAGS(argv)
     except flags.UnrecognizedFlagError as error:
@@ -77,7 +77,7 @@ def _parse_flags(argv: list[str]) -> list[str]:
 
 
 def _end_as_interrupted() -> None:
-    """A shell gives up its loop or script only if the command died of the signal itself."""
+    """Die of SIGINT itself, since a shell gives up its loop or script only then."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     signal.raise_signal(signal.SIGINT)
 

@@ -19,10 +19,10 @@ from hyperjax.experiment.comparison import DEFAULT_OUTPUT, compare
 from hyperjax.experiment.delta import delta_of_file, delta_of_pretrained
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.geometry import Geometry
+from hyperjax.experiment.evaluators.result_files import prepare_folder
+from hyperjax.experiment.evaluators.settings import Settings, options_of, shipped_evaluators
 from hyperjax.experiment.exporting import export
 from hyperjax.experiment.prediction import CONFIDENCE, KNOWN_SHARE, predict
-from hyperjax.experiment.result_files import prepare_folder
-from hyperjax.experiment.settings import Settings, options_of, shipped_evaluators
 from hyperjax.report.tables import Table, percent, printable
 
 FLAGS = flags.FLAGS
@@ -60,7 +60,7 @@ def run() -> None:
             flags.DEFINE_string(name, default, field.metadata.get("help", ""))
     flags.DEFINE_integer("seed", 0, "Of the attacks and of every sample.", lower_bound=0)
     flags.DEFINE_float(
-        "known_share", KNOWN_SHARE, "With --predict: the share of known images not called unknown."
+        "known_share", KNOWN_SHARE, "With --predict: the fraction of known images to keep."
     )
     flags.DEFINE_float(
         "confidence",
@@ -98,9 +98,8 @@ def main(options: dict[str, str], argv: list[str]) -> None:
 def _measure_delta() -> None:
     if FLAGS.pretrained and not FLAGS.data:
         raise UserError("--pretrained needs images: give a TFDS name or a path as --data.")
-    _refuse_other_flags(
-        "δ", "features", "pretrained", "seed", "output", *["data"] * bool(FLAGS.pretrained)
-    )
+    inputs = ("pretrained", "data") if FLAGS.pretrained else ("features",)
+    _refuse_other_flags("δ", *inputs, "seed", "output")
     folder = FLAGS.output and prepare_folder(FLAGS.output)
     if FLAGS.features:
         values = delta_of_file(FLAGS.features, seed=FLAGS.seed)
@@ -129,9 +128,9 @@ def _predict(workdir: str) -> None:
             columns["Sure of"] = arrays["nodes"]
         if "unknown" in arrays:
             columns["Unknown"] = np.where(arrays["unknown"], "yes", "no")
-        shares = map(percent, arrays["probabilities"].max(-1))
-        rows = list(zip(*columns.values(), shares, strict=True))
-        note = f"and {len(rows) - SHOWN_PREDICTIONS:,} more" * (len(rows) > SHOWN_PREDICTIONS)
+        confidences = map(percent, arrays["probabilities"].max(-1))
+        rows = list(zip(*columns.values(), confidences, strict=True))
+        note = f"and {more:,} more" if (more := len(rows) - SHOWN_PREDICTIONS) > 0 else ""
         header = [*columns, "Probability (%)"]
         tables.append(Table("Predictions", header, rows[:SHOWN_PREDICTIONS], note, len(columns)))
     _show(tables, folder / "predictions.csv", folder / "predictions.npz")

@@ -9,10 +9,10 @@ from ml_collections import ConfigDict
 from hyperjax import configs
 from hyperjax.config import override, parse_value
 from hyperjax.errors import UserError
-from hyperjax.experiment.checks import warn_of_unused
-from hyperjax.experiment.parts import own_code
-from hyperjax.experiment.record import read_record
-from hyperjax.experiment.run import refuse_to_import
+from hyperjax.experiment.registry import own_code
+from hyperjax.experiment.run.run import refuse_to_import
+from hyperjax.experiment.starting.checks import warn_of_unused
+from hyperjax.experiment.workdir.record import read_record
 
 _SHIPPED = Path(configs.__file__).parent
 
@@ -48,7 +48,7 @@ def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]
         module = runpy.run_path(str(path))
         config = module["get_config"]()
     except (AttributeError, KeyError, SyntaxError, TypeError) as error:
-        own = " To add keys of your own, use config.unlocked()." * ("locked" in str(error))
+        own = " To add keys of your own, use config.unlocked()." if "locked" in str(error) else ""
         raise UserError(f"{path} must have a working get_config(): {error}{own}") from error
     known = module.get("VARIANTS", {})
     chosen = variants.split(",") if variants else []

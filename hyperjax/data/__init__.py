@@ -7,8 +7,7 @@ from hyperjax.data.feeds.batches import batch_feed
 from hyperjax.data.feeds.episodes import draw_episodes, episode_feed
 from hyperjax.data.feeds.feed import Batch, Feed
 from hyperjax.data.fewshot import load_fewshot_dataset
-from hyperjax.data.images.loading import Images, LazyImages
-from hyperjax.data.preprocessing import Earlier
+from hyperjax.data.images.loading import LazyImages, ResizedImages
 from hyperjax.data.sources.memory import Source
 from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.data.unlabelled import load_images, preprocess
@@ -17,11 +16,10 @@ __all__ = [
     "Augmentation",
     "Batch",
     "Dataset",
-    "Earlier",
     "Feed",
-    "Images",
     "LazyImages",
     "Preprocessing",
+    "ResizedImages",
     "Source",
     "Split",
     "Taxonomy",

@@ -1,33 +1,29 @@
 """Data sets for classification, by name or from a path."""
 
-import contextlib
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from hyperjax import ranges
-from hyperjax.data import order
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
-from hyperjax.data.images.pictures import ArrayPictures
-from hyperjax.data.preprocessing import (
-    Earlier,
-    Framing,
-    assemble,
-    choose_framing,
-    reading_for,
-    to_splits,
-)
-from hyperjax.data.sources import arrays, folders, memory, npz, taxonomies, tfds
-from hyperjax.data.sources.examples import Examples, Parts, Reading, listed, report_left_out
+from hyperjax.data.preprocessing import assemble, choose_preprocessing, hash_of, options_for, resize
+from hyperjax.data.sources import arrays, folders, memory, npz
 from hyperjax.data.sources.memory import Source
 from hyperjax.data.sources.paths import data_root, read_path
-from hyperjax.data.splitting import hold_out
+from hyperjax.data.sources.splits import (
+    ReadOptions,
+    StoredSplit,
+    StoredSplits,
+    listed,
+    report_left_out,
+)
+from hyperjax.data.sources.tables import taxonomies
+from hyperjax.data.sources.tfds import datasets as tfds
+from hyperjax.data.splitting import draw_splits
 from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.errors import UserError
-
-TEST_FRACTION = 0.2  # Of each class, for data that comes with no test images.
+from hyperjax.hashing import NO_CHECKSUMS, Checksums
 
 
 def load_dataset(
@@ -40,7 +36,8 @@ def load_dataset(
     seed: int,
     tfds_dir: str | None = None,
     channels: int | None = None,
-    earlier: Earlier | None = None,
+    preprocessing: Preprocessing | None = None,
+    seen: Checksums = NO_CHECKSUMS,
     taxonomy: str | None = None,
 ) -> Dataset:
     """Load labelled images.
@@ -51,13 +48,14 @@ def load_dataset(
             wins over `name`.
         image_size: The side of the model's input. None keeps the images' size if they have just
             one, of at most 256 pixels a side, and otherwise means 64.
-        crop_fraction: The share of an image's shorter side that evaluation sees.
-        validation_fraction: The share of each training class to hold out. At 0, the validation
+        crop_fraction: The fraction of an image's shorter side that evaluation sees.
+        validation_fraction: The fraction of each training class to hold out. At 0, the validation
             split is the data's own, if it has one besides its test split.
         seed: Chooses the images that are held out.
         tfds_dir: Where TFDS keeps its data. None is TFDS's default.
         channels: 1 or 3. None is 1 for greyscale data and 3 for colour.
-        earlier: For a run that has begun, how it read the data.
+        preprocessing: That of a trained run. It replaces what the data and the sizes would give.
+        seen: The hashes of images that shaped the initial weights, and so cannot test them.
         taxonomy: A CSV file with the tree over the classes. None looks for one beside the data.
 
     >>> digits = load_dataset(
@@ -67,55 +65,59 @@ def load_dataset(
     ((1442, 8, 8, 1), 355)
     """
     ranges.check("data.validation_fraction", validation_fraction)
-    reading, superclasses, root, where = reading_for(earlier), None, None, name
+    source, tree = read_source(name, path, options_for(preprocessing), tfds_dir, taxonomy)
+    train = source["train"]
+    preprocessing = choose_preprocessing(
+        train.stored, image_size, crop_fraction, channels, preprocessing
+    )
+    class_names = tuple(tree.nodes(0)) if tree else train.class_names
+    splits = draw_splits(
+        resize(source, preprocessing), class_names, validation_fraction, seed, seen
+    )
+    dataset = assemble(splits, preprocessing, hash_of(source), seed, seen)
+    return dataclasses.replace(dataset, taxonomy=tree, first_label=train.first_label)
+
+
+def read_source(
+    name: str, path: Source | None, options: ReadOptions, tfds_dir: str | None, taxonomy: str | None
+) -> tuple[StoredSplits, Taxonomy | None]:
+    """The source's own splits, all labelled with the training classes, and the tree over those."""
+    superclasses, root, where = None, None, name
     if path:
-        (parts, root), where = _read(path, reading), memory.describe(path)
+        (splits, root), where = _read(path, options), memory.describe(path)
     elif name == "digits":
-        parts = arrays.read_digits()
+        splits = arrays.read_digits()
     else:
-        parts, superclasses = tfds.read_labelled(name, tfds_dir)
-    if "train" not in parts:
+        splits, superclasses = tfds.read_labelled(name, tfds_dir)
+    labels = _training_split(splits, where).class_names
+    tree = taxonomies.of_data(taxonomy, root, labels)
+    if superclasses and not tree:
+        tree = Taxonomy(("class", "superclass"), tuple(zip(labels, superclasses, strict=True)))
+    return with_training_classes(splits, tree, where), tree
+
+
+def with_training_classes(splits: StoredSplits, tree: Taxonomy | None, where: str) -> StoredSplits:
+    """Label all splits alike. Only training images may have inner nodes, which come last."""
+    labels = _training_split(splits, where).class_names
+    classes = tuple(tree.nodes(0)) if tree else labels
+    if len(classes) < 2:
+        raise UserError(f"{where} has one class, {classes[0]!r}. It needs two or more.")
+    coarse = tuple(sorted(set(labels) - set(classes), key=labels.index))
+    return {
+        name: split.with_classes(classes + coarse, name)
+        if name == "train"
+        else _without_coarse_labels(split, tree).with_classes(classes, name)
+        for name, split in splits.items()
+    }
+
+
+def _training_split(splits: StoredSplits, where: str) -> StoredSplit:
+    if "train" not in splits:
         raise UserError(
-            f"There is no training data in {where}, only {listed(parts)}: expected a folder, "
+            f"There is no training data in {where}, only {listed(splits)}: expected a folder, "
             "file or array with 'train' in its name."
         )
-    class_names = parts["train"].class_names
-    tree = _taxonomy(taxonomy, root, class_names, reading)
-    if superclasses and not tree:
-        tree = Taxonomy(("class", "superclass"), tuple(zip(class_names, superclasses, strict=True)))
-    class_names = tuple(tree.nodes(0)) if tree else class_names
-    if len(class_names) < 2:
-        raise UserError(f"{where} has one class, {class_names[0]!r}. It needs two or more.")
-
-    coarse = tuple(
-        sorted(set(given := parts["train"].class_names) - set(class_names), key=given.index)
-    )
-    for part, examples in parts.items():
-        if part == "train":
-            parts[part] = examples.with_classes(class_names + coarse, part)
-        else:
-            parts[part] = _by_class(examples, tree).with_classes(class_names, part)
-    pictures = parts["train"].pictures
-    framing = choose_framing(pictures, image_size, crop_fraction, channels, earlier)
-    splits = to_splits(parts, framing, earlier)
-    train, test = splits["train"], splits.get("test") or splits.pop("validation", None)
-    validation = splits.get("validation")
-
-    def divide(split: Split, share: float, stream: int, seen: Any = None) -> tuple[Split, Split]:
-        random, count = order.generator(seed, stream), len(class_names)
-        kept, held = hold_out(split, share, random, reading.format_1, seen, count)
-        if (held.labels >= count).any():  # copies of held images, under a coarser label
-            held = held.take(np.flatnonzero(held.labels < count))
-        return kept, dataclasses.replace(held, class_names=class_names)
-
-    if test is None:
-        train, test = divide(train, TEST_FRACTION, order.TEST, earlier and earlier.seen)
-    if validation_fraction:
-        if validation:
-            report_left_out(where, [validation.origin], "for data.validation_fraction")
-        train, validation = divide(train, validation_fraction, order.VALIDATION)
-    dataset = assemble(parts, (train, validation, test), framing, earlier, seed)
-    return dataclasses.replace(dataset, taxonomy=tree, first_label=parts["train"].first_label)
+    return splits["train"]
 
 
 def load_test_set(
@@ -130,73 +132,53 @@ def load_test_set(
     `first_label` and `taxonomy` are those of the run's `Dataset`.
 
     Returns:
-        The test part at `path`, or else its validation part, or else all of it; the taxonomy beside
-        it, or else the one given; and whether it is such a part, which was kept from training.
+        The test split at `path`, or else its validation split, or else all of it; the taxonomy
+        beside it, or else the one given; and whether the images were set apart from training.
     """
-    deep = preprocessing.pixel_range is not None
-    reading = Reading(deep, some_classes=True, first_label=first_label)
-    parts, root = _read(path, reading)
-    taxonomy = _taxonomy(None, root, class_names, reading) or taxonomy
+    options = options_for(preprocessing)._replace(some_classes=True, first_label=first_label)
+    splits, root = _read(path, options)
+    taxonomy = taxonomies.of_data(None, root, class_names) or taxonomy
     if taxonomy and len(taxonomy.lineages) < len(class_names):
         raise UserError(f"The taxonomy in {root} has no rows for {listed(taxonomy.coarse)}.")
-    part = next(part for part in ("test", "validation", "train") if part in parts)
-    examples = _by_class(parts.pop(part), taxonomy).with_classes(class_names, "test")
-    report_left_out(memory.describe(path), list(parts), "parts that are not for testing")
-    split = to_splits({"test": examples}, Framing.of(preprocessing))["test"]
-    return split, taxonomy, part != "train"
+    name = next(name for name in ("test", "validation", "train") if name in splits)
+    test = _without_coarse_labels(splits.pop(name), taxonomy).with_classes(class_names, "test")
+    report_left_out(memory.describe(path), list(splits), "splits that are not for testing")
+    return resize({"test": test}, preprocessing)["test"], taxonomy, name != "train"
 
 
 def load_support(path: Source, preprocessing: Preprocessing) -> Split:
-    """A few labelled images of each of some new classes: all, or their training part."""
-    parts, _ = _read(path, Reading(preprocessing.pixel_range is not None))
-    examples = parts.pop("train", None) or parts.pop(next(iter(parts)))
-    report_left_out(memory.describe(path), list(parts), "parts that are not for training")
-    if len(examples.class_names) < 2:
-        raise UserError(f"{examples.origin} has one class, and a support set needs two or more.")
-    return to_splits({"support": examples}, Framing.of(preprocessing))["support"]
+    """A few labelled images of each of some new classes: all, or their training split."""
+    splits, _ = _read(path, options_for(preprocessing))
+    support = splits.pop("train", None) or splits.pop(next(iter(splits)))
+    report_left_out(memory.describe(path), list(splits), "splits that are not for training")
+    if len(support.class_names) < 2:
+        raise UserError(f"{support.origin} has one class, and a support set needs two or more.")
+    return resize({"support": support}, preprocessing)["support"]
 
 
 def holds_features(source: Source | None) -> bool:
-    """Whether it has another network's features in place of images."""
+    """Whether the source has another network's features in place of images."""
     if source is None or memory.is_arrays(source):
         return source is not None and memory.holds_features(source)
     return npz.holds_features(npz.npz_files(folders.existing(source)))
 
 
-def _read(source: Source, reading: Reading) -> tuple[Parts, Path | None]:
-    """The labelled parts, and the file or folder that really holds them."""
+def _read(source: Source, options: ReadOptions) -> tuple[StoredSplits, Path | None]:
+    """The labelled splits, and the file or folder that really holds them."""
     if memory.is_arrays(source):
-        return memory.read_arrays(source, reading), None
+        return memory.read_arrays(source, options), None
     root = data_root(folders.existing(source))
-    return read_path(root, reading), root
+    return read_path(root, options), root
 
 
-def _taxonomy(
-    file: str | None, root: Path | None, names: tuple[str, ...], reading: Reading
-) -> Taxonomy | None:
-    beside = None if file or not root else taxonomies.find(root if root.is_dir() else root.parent)
-    if (path := folders.existing(file) if file else beside) is None:
-        return None
-    if not reading.format_1:
-        return taxonomies.read_taxonomy(path, names)
-    with contextlib.suppress(UserError):  # there, every name is a class, whatever a table says
-        return None if (found := taxonomies.read_taxonomy(path, names)).coarse else found
-    return None
-
-
-def _by_class(examples: Examples, taxonomy: Taxonomy | None) -> Examples:
-    """Without the images that are labelled above their class, which cannot score a prediction."""
+def _without_coarse_labels(split: StoredSplit, taxonomy: Taxonomy | None) -> StoredSplit:
+    """Leave out the images that are labelled above their class, since they cannot be scored."""
     lineages = taxonomy.lineages if taxonomy else ()
     inner = {node for each in lineages for node in each[1:]} - {each[0] for each in lineages}
-    if not (coarse := [name for name in examples.class_names if name in inner]):
-        return examples
-    report_left_out(examples.origin, coarse, "images for scoring that are labelled above a class")
-    names = np.array(examples.class_names)[examples.labels]
+    if not (coarse := [name for name in split.class_names if name in inner]):
+        return split
+    report_left_out(split.origin, coarse, "images for scoring that are labelled above a class")
+    names = np.array(split.class_names)[split.labels]
     if not len(rows := np.flatnonzero(~np.isin(names, coarse))):
-        raise UserError(f"No image in {examples.origin} is labelled with a class to score it by.")
-    pictures = examples.pictures
-    if isinstance(pictures, ArrayPictures):  # which may be deep, or features
-        pictures = type(pictures)(pictures.array[rows])
-    else:
-        pictures = pictures.take(rows)
-    return Examples.named(pictures, names[rows].tolist(), examples.origin)
+        raise UserError(f"No image in {split.origin} is labelled with a class to score it by.")
+    return StoredSplit.named(split.stored.subset(rows), names[rows].tolist(), split.origin)

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Int, UInt64
 
 from hyperjax.data.images.decoding import PixelRange
-from hyperjax.data.images.loading import Images, LazyImages
-from hyperjax.data.images.pictures import ArrayPictures, Pictures
+from hyperjax.data.images.loading import LazyImages, ResizedImages
+from hyperjax.data.images.stored import ArrayImages, StoredImages
 from hyperjax.data.images.views import CentreCrop
-from hyperjax.data.sources.examples import listed
+from hyperjax.data.sources.splits import listed
 from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.hashing import row_checksums
 
@@ -23,7 +23,7 @@ class Preprocessing:
         shape: Height, width and channels of the input.
         crop_fraction: An image is scaled to cover `shape / crop_fraction`, and its centre is kept.
         mean: Of the training pixels in [0, 1], by channel. The model applies it.
-        std: Likewise, and never 0.
+        std: Their standard deviation, which is never 0.
         pixel_range: The values that are black and white in images of more than 8 bits. None if
             the training data had no such images.
         takes_features: The inputs are another network's features, as float32 of shape (1, 1, d).
@@ -37,9 +37,10 @@ class Preprocessing:
     takes_features: bool = False
 
     def __post_init__(self) -> None:
-        # JSON gives lists back.
-        for name in ("shape", "mean", "std", *["pixel_range"] * bool(self.pixel_range)):
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+        # A stored run comes back from JSON with lists in place of tuples.
+        for name in ("shape", "mean", "std", "pixel_range"):
+            if (values := getattr(self, name)) is not None:
+                object.__setattr__(self, name, tuple(values))
 
     @property
     def view(self) -> CentreCrop:
@@ -59,40 +60,38 @@ class Split:
         origin: Where they came from, in words.
     """
 
-    images: Images
+    images: ResizedImages
     labels: Int[np.ndarray, " n"]
     class_names: tuple[str, ...]
-    originals: Pictures | None = field(default=None, repr=False)
+    originals: StoredImages | None = field(default=None, repr=False)
     origin: str = "memory"
 
     @property
-    def pictures(self) -> Pictures:
-        """The most that is known of each image, for random crops."""
+    def stored(self) -> StoredImages:
+        """The images at their full size if that is known, for random crops."""
         if isinstance(self.images, LazyImages):
-            return self.images.pictures
-        return self.originals or ArrayPictures(self.images)
+            return self.images.stored
+        return self.originals or ArrayImages(self.images)
 
     @cached_property
-    def marks(self) -> UInt64[np.ndarray, "kinds n"]:
-        """Checksums by which to know each image again: of its pixels, and of its stored bytes.
+    def image_hashes(self) -> UInt64[np.ndarray, "kinds n"]:
+        """For each image, a hash of its resized pixels, and last the checksum of its stored bytes.
 
-        Lazy images have only the second, since the first would mean decoding them all.
+        Lazy images have only the checksum, since hashing their pixels would mean decoding them all.
         """
-        stored = self.pictures.checksums
-        if isinstance(self.images, LazyImages) or self.images is getattr(self.pictures, "array", 0):
-            return stored[None]
-        return np.stack([row_checksums(self.images), stored])
+        checksums = self.stored.checksums
+        if isinstance(self.images, LazyImages) or self.images is getattr(self.stored, "array", 0):
+            return checksums[None]
+        return np.stack([row_checksums(self.images), checksums])
 
     def take(self, indices: Int[np.ndarray, " m"], origin: str | None = None) -> "Split":
         """The examples at `indices`, with the same classes."""
-        pictures = self.pictures.take(indices)
+        stored = self.stored.take(indices)
         if isinstance(self.images, LazyImages):
-            images: Images = replace(self.images, pictures=pictures)
+            images: ResizedImages = replace(self.images, stored=stored)
         else:
             images = self.images[indices]
-        return Split(
-            images, self.labels[indices], self.class_names, pictures, origin or self.origin
-        )
+        return Split(images, self.labels[indices], self.class_names, stored, origin or self.origin)
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,8 +99,7 @@ class Dataset:
     """A data set, ready for training.
 
     Attributes:
-        fingerprint: Names the images and labels, wherever they are stored.
-        contents: A hash of every label and every image's bytes, where that takes only a sample.
+        data_hash: A hash of the source's images and labels, wherever they are stored.
         overlap: How many "test" and "validation" images are equal to a training image.
         taxonomy: The tree over the classes, if there is one. Training labels may name its nodes.
         first_label: The number, 0 or 1, that the first line of `classes.txt` names, if it is read.
@@ -111,15 +109,20 @@ class Dataset:
     validation: Split | None
     test: Split
     preprocessing: Preprocessing
-    fingerprint: str
-    contents: str
+    data_hash: str
     overlap: dict[str, int]
     taxonomy: Taxonomy | None = None
     first_label: int | None = None
 
     @property
+    def splits(self) -> dict[str, Split]:
+        """The splits that the data set has, by name."""
+        named = {"train": self.train, "validation": self.validation, "test": self.test}
+        return {name: split for name, split in named.items() if split}
+
+    @property
     def class_names(self) -> tuple[str, ...]:
-        """Those of the training labels that are classes, and not nodes above them."""
+        """The training labels that are classes, without the inner nodes of a taxonomy."""
         return self.train.class_names[: len(self.taxonomy.lineages) if self.taxonomy else None]
 
     def describe(self) -> str:
@@ -131,10 +134,9 @@ class Dataset:
         if pixel_range := self.preprocessing.pixel_range:
             inputs += ", from black at {:g} to white at {:g}".format(*pixel_range)
         lines = [f"{len(names):,} classes: {listed(names)}. {inputs}."]
-        for part in ("train", "validation", "test"):
-            if split := getattr(self, part):
-                lines.append(f"  {part}: {len(split.labels):,} images, {split.origin}")
-            if count := self.overlap.get(part):
+        for name, split in self.splits.items():
+            lines.append(f"  {name}: {len(split.labels):,} images, {split.origin}")
+            if count := self.overlap.get(name):
                 lines[-1] += f"; {count:,} of them are also training images"
         if self.taxonomy:
             levels = enumerate(self.taxonomy.levels)

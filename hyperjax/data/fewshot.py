@@ -5,23 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from hyperjax.data.dataset import Dataset, Split
-from hyperjax.data.images.pictures import FilePictures
-from hyperjax.data.preprocessing import (
-    Earlier,
-    assemble,
-    choose_framing,
-    reading_for,
-    to_splits,
-)
-from hyperjax.data.sources import folders, memory, tables, tfds
-from hyperjax.data.sources.examples import PART_NAMES, Examples, Parts, listed
+from hyperjax.data.dataset import Dataset, Preprocessing, Split
+from hyperjax.data.images.stored import FileImages
+from hyperjax.data.preprocessing import assemble, choose_preprocessing, hash_of, options_for, resize
+from hyperjax.data.sources import folders, memory
 from hyperjax.data.sources.memory import Source
+from hyperjax.data.sources.splits import SPLIT_NAMES, StoredSplit, StoredSplits, listed
+from hyperjax.data.sources.tables import text
+from hyperjax.data.sources.tfds import datasets as tfds
 from hyperjax.errors import UserError
+from hyperjax.hashing import NO_CHECKSUMS, Checksums
 
 IMAGE_SIZES = {"omniglot": 28, "cub": 84, "mini_imagenet": 84}
-PARTS = ("train", "validation", "test")
-SPLITS = Path(__file__).parent / "splits"
+SPLITS = ("train", "validation", "test")
+PUBLISHED = Path(__file__).parent / "splits"
 
 
 def load_fewshot_dataset(
@@ -32,50 +29,55 @@ def load_fewshot_dataset(
     crop_fraction: float,
     tfds_dir: str | None = None,
     channels: int | None = None,
-    earlier: Earlier | None = None,
+    preprocessing: Preprocessing | None = None,
+    seen: Checksums = NO_CHECKSUMS,
 ) -> Dataset:
     """Load three splits, each with classes of its own and labels from 0.
 
     Args:
         name: `omniglot`, `cub` or `mini_imagenet`.
         path: That data set as it is distributed; or, whatever the name, class folders in train/,
-            val/ and test/, or arrays of those three parts. None reads Omniglot or CUB from TFDS.
+            val/ and test/, or arrays of those three splits. None reads Omniglot or CUB from TFDS.
         image_size: None is 28 for Omniglot and 84 for the other two. For class folders, and for
             the other arguments, see `load_dataset`.
     """
     root = folders.existing(path) if path and not memory.is_arrays(path) else None
-    own = folders.part_folders(root, reading_for(earlier).format_1) if root else {}
-    is_own = len(own) == len(PARTS) or memory.is_arrays(path)
+    own = folders.split_folders(root) if root else {}
+    is_own = len(own) == len(SPLITS) or memory.is_arrays(path)
     if memory.is_arrays(path):
-        if len(parts := memory.read_arrays(path, reading_for(earlier))) < len(PARTS):
-            raise UserError(f"Few-shot arrays need the parts {listed(PARTS)}, not {listed(parts)}.")
+        if len(splits := memory.read_arrays(path, options_for(preprocessing))) < len(SPLITS):
+            raise UserError(
+                f"Few-shot arrays need the splits {listed(SPLITS)}, not {listed(splits)}."
+            )
     elif is_own:
-        parts = {part: folders.read_classes(f, folders.class_folders(f)) for part, f in own.items()}
+        splits = {
+            split: folders.read_classes(f, folders.class_folders(f)) for split, f in own.items()
+        }
     elif name in IMAGE_SIZES:
         read = {"omniglot": _omniglot, "cub": _cub, "mini_imagenet": _mini_imagenet}[name]
-        parts = read(root, tfds_dir)
+        splits = read(root, tfds_dir)
         image_size = IMAGE_SIZES[name] if image_size is None else image_size
     else:
         raise UserError(
             f"For few-shot learning, data.name must be one of {listed(IMAGE_SIZES)}, not {name!r}; "
             "or data.path must hold train/, val/ and test/, each with its own class folders."
         )
-    for first, second in itertools.combinations(PARTS, 2):
-        if shared := set(parts[first].class_names) & set(parts[second].class_names):
+    for first, second in itertools.combinations(SPLITS, 2):
+        if shared := set(splits[first].class_names) & set(splits[second].class_names):
             raise UserError(
                 f"Few-shot splits must not share classes, but {first} and {second} both have "
                 f"{listed(sorted(shared))}."
             )
-    pictures = parts["train"].pictures
-    framing = choose_framing(pictures, image_size, crop_fraction, channels, earlier)
-    splits = list(map(to_splits(parts, framing, earlier).__getitem__, PARTS))
+    stored = splits["train"].stored
+    preprocessing = choose_preprocessing(stored, image_size, crop_fraction, channels, preprocessing)
+    resized = list(map(resize(splits, preprocessing).__getitem__, SPLITS))
     if name == "omniglot" and not is_own:
-        splits = [_with_rotations(split) for split in splits]
-    train, validation, test = splits
-    return assemble(parts, (train, validation, test), framing, earlier)
+        resized = list(map(_with_rotations, resized))
+    train, validation, test = resized
+    return assemble((train, validation, test), preprocessing, hash_of(splits), seen=seen)
 
 
-def _omniglot(root: Path | None, tfds_dir: str | None) -> Parts:
+def _omniglot(root: Path | None, tfds_dir: str | None) -> StoredSplits:
     if root is None:
         return _divide(tfds.read_omniglot(tfds_dir), "omniglot")
     halves = [root / "images_background", root / "images_evaluation"]
@@ -92,32 +94,32 @@ def _omniglot(root: Path | None, tfds_dir: str | None) -> Parts:
     return _divide(folders.read_classes(root, characters), "omniglot")
 
 
-def _cub(root: Path | None, tfds_dir: str | None) -> Parts:
+def _cub(root: Path | None, tfds_dir: str | None) -> StoredSplits:
     if root is None:
         return _divide(tfds.read_cub(tfds_dir, sorted(_published_split("cub"))), "cub")
     distributed = [root / "CUB_200_2011" / "images", root / "images"]
     # The few-shot split pools the images that the data set's own split keeps apart.
-    pools = [f for f in distributed if f.is_dir()][:1] or folders.part_folders(root).values()
+    pools = [f for f in distributed if f.is_dir()][:1] or folders.split_folders(root).values()
     species = [entry for pool in pools or [root] for entry in folders.class_folders(pool)]
     return _divide(folders.read_classes(root, species), "cub")
 
 
-def _mini_imagenet(root: Path | None, tfds_dir: str | None) -> Parts:
+def _mini_imagenet(root: Path | None, tfds_dir: str | None) -> StoredSplits:
     expected = "miniImageNet's images/, train.csv, val.csv and test.csv"
     if root is None:
         raise UserError(f"TFDS has no miniImageNet. Set data.path to a folder with {expected}.")
-    files = [root / f"{part}.csv" for part in ("train", "val", "test")]
+    files = [root / f"{split}.csv" for split in ("train", "val", "test")]
     if not all(path.exists() for path in [root / "images", *files]):
         raise _wrong_layout(root, expected)
-    parts, seen = {}, set[str]()
-    for part, file in zip(PARTS, files, strict=True):
-        class_of = dict(sorted(tables.read_mapping(file, "filename", "label").items()))
+    splits, seen = {}, set[str]()
+    for split, file in zip(SPLITS, files, strict=True):
+        class_of = dict(sorted(text.read_mapping(file, "filename", "label").items()))
         if repeated := seen & set(class_of):
             raise UserError(f"{file} repeats images of another split: {listed(sorted(repeated))}.")
         seen |= set(class_of)
-        pictures = FilePictures(root / "images", list(class_of))
-        parts[part] = Examples.named(pictures, list(class_of.values()), file)
-    return parts
+        stored = FileImages(root / "images", list(class_of))
+        splits[split] = StoredSplit.named(stored, list(class_of.values()), file)
+    return splits
 
 
 def _wrong_layout(root: Path, expected: str) -> UserError:
@@ -125,26 +127,26 @@ def _wrong_layout(root: Path, expected: str) -> UserError:
 
 
 def _published_split(name: str) -> dict[str, str]:
-    return tables.read_mapping(SPLITS / f"{name}.csv", "class", "split")
+    return text.read_mapping(PUBLISHED / f"{name}.csv", "class", "split")
 
 
-def _divide(examples: Examples, name: str) -> Parts:
+def _divide(labelled: StoredSplit, name: str) -> StoredSplits:
     """Divide whichever classes are present as a published split does."""
-    split_of = _published_split(name)
-    if unknown := [name for name in examples.class_names if name not in split_of]:
+    published = _published_split(name)
+    if unknown := [name for name in labelled.class_names if name not in published]:
         raise UserError(
-            f"The published split has classes such as {next(iter(split_of))!r}, and not "
+            f"The published split has classes such as {next(iter(published))!r}, and not "
             f"{listed(unknown)}. Put classes of your own in train/, val/ and test/."
         )
-    names = np.array(examples.class_names)[examples.labels]
-    part_of = np.array([PART_NAMES[split_of[name]] for name in examples.class_names])
-    parts = {}
-    for part in PARTS:
-        if not len(rows := np.flatnonzero(part_of[examples.labels] == part)):
-            raise UserError(f"The data has none of the published split's {part} classes.")
-        origin = f"the published {part} classes of {examples.origin}"
-        parts[part] = Examples.named(examples.pictures.take(rows), names[rows].tolist(), origin)
-    return parts
+    names = np.array(labelled.class_names)[labelled.labels]
+    split_of = np.array([SPLIT_NAMES[published[name]] for name in labelled.class_names])
+    splits = {}
+    for split in SPLITS:
+        if not len(rows := np.flatnonzero(split_of[labelled.labels] == split)):
+            raise UserError(f"The data has none of the published split's {split} classes.")
+        origin = f"the published {split} classes of {labelled.origin}"
+        splits[split] = StoredSplit.named(labelled.stored.take(rows), names[rows].tolist(), origin)
+    return splits
 
 
 def _with_rotations(split: Split) -> Split:

@@ -11,7 +11,7 @@ EPOCHS, TEST, VALIDATION, STATISTICS, CROPS, FLIPS = range(6)
 
 
 def generator(seed: int, stream: int, index: int = 0) -> np.random.RandomState:
-    """Unlike `default_rng`, this draws the same numbers in every release of NumPy."""
+    """A generator that, unlike `default_rng`, draws the same numbers in every NumPy release."""
     return np.random.RandomState(np.random.PCG64([seed % 2**64, stream, index]))
 
 
@@ -44,7 +44,7 @@ def flips_at(places: Int[np.ndarray, " n"], count: int, seed: int) -> Bool[np.nd
     return _first_flips(count, seed)[examples_at(places, count, seed)] ^ (places // count % 2 == 1)
 
 
-def host_positions(batch_size: int) -> Int[np.ndarray, " share"]:
+def host_positions(batch_size: int) -> Int[np.ndarray, " shard"]:
     """The positions in the global batch that this host supplies."""
     positions = np.arange(batch_size, dtype=np.int32)
     return positions.reshape(jax.process_count(), -1)[jax.process_index()]

@@ -1,35 +1,73 @@
-"""Keeping equal images apart: in the splits that we draw, and between training and any test."""
+"""Drawing validation and test images, and keeping copies of an image on one side of a split."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Integer
 
+from hyperjax.data import order
 from hyperjax.data.dataset import Split
+from hyperjax.data.sources.splits import report_left_out
 from hyperjax.errors import UserError
-from hyperjax.hashing import Checksums
+from hyperjax.hashing import NO_CHECKSUMS, Checksums
+
+TEST_FRACTION = 0.2  # of each class, for data that comes with no test images
+
+#: One number for each image. Images with equal numbers stay on one side of a drawn split.
+Groups = Integer[np.ndarray, " n"]
 
 
-def hold_out(
+def draw_splits(
+    given: Mapping[str, Split],
+    class_names: tuple[str, ...],
+    validation_fraction: float,
+    seed: int,
+    seen: Checksums = NO_CHECKSUMS,
+    groups_of: Callable[[Split], Groups] = lambda split: split.image_hashes[0],
+) -> tuple[Split, Split | None, Split]:
+    """The training, validation and test images: the data's own, or else held out of the first.
+
+    No test image is drawn from those `seen`. Training labels may go beyond `class_names`, to the
+    inner nodes of a taxonomy, and those images are never held out.
+    """
+    train, validation, test = map(given.get, ("train", "validation", "test"))
+    assert train is not None
+
+    def divide(split: Split, fraction: float, stream: int, seen: Checksums) -> tuple[Split, Split]:
+        random, is_class = order.generator(seed, stream), split.labels < len(class_names)
+        is_held = _held_out(split, is_class, groups_of(split), fraction, random, seen)
+        held = split.take(np.flatnonzero(is_held & is_class), f"held out of {split.origin}")
+        kept = split.take(np.flatnonzero(~is_held))
+        return kept, dataclasses.replace(held, class_names=class_names)
+
+    if test is None:
+        validation, test = None, validation
+    if test is None:
+        train, test = divide(train, TEST_FRACTION, order.TEST, seen)
+    if validation_fraction:
+        if validation:
+            report_left_out("the data", [validation.origin], "for data.validation_fraction")
+        train, validation = divide(train, validation_fraction, order.VALIDATION, NO_CHECKSUMS)
+    return train, validation, test
+
+
+def _held_out(
     split: Split,
+    is_class: Bool[np.ndarray, " n"],
+    groups: Groups,
     fraction: float,
     random: np.random.RandomState,
-    format_1: bool = False,
-    seen: Checksums | None = None,
-    classes: int | None = None,
-) -> tuple[Split, Split]:
-    """Set aside `fraction` of each class: one image or more, but never the class's last.
-
-    Equal images count once and stay together, except in a run of format 1. An image whose mark is
-    among those `seen` is never set aside, and nor is one whose label is beyond the `classes`.
-    """
-    marks = np.arange(len(split.labels)) if format_1 else split.marks[0]
-    _, firsts, group_of = np.unique(marks, return_index=True, return_inverse=True)
+    seen: Checksums,
+) -> Bool[np.ndarray, " n"]:
+    """`fraction` of each class's groups: one or more, but never the class's last."""
+    _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
     shuffled = np.sort(firsts)[random.permutation(len(firsts))]
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    is_held = np.zeros(len(marks), bool)
-    is_seen = np.zeros(len(marks), bool) if seen is None else is_among(split, seen)
-    for members in np.split(by_class, np.cumsum(np.bincount(split.labels[firsts]))[:-1])[:classes]:
+    is_held, is_seen = np.zeros(len(groups), bool), is_among(split, seen)
+    for members in np.split(by_class, np.cumsum(np.bincount(split.labels[firsts]))[:-1]):
         count = min(max(round(fraction * len(members)), 1), len(members) - 1)
-        is_held[members[~is_seen[members]][:count]] = True
+        is_held[members[is_class[members] & ~is_seen[members]][:count]] = True
     if not is_held.any() and is_seen.any():
         raise UserError(
             "No image is left to test on: the run in model.init_from has seen them all."
@@ -38,15 +76,13 @@ def hold_out(
         raise UserError(
             "No image can be held out for evaluation: every class has only one, or copies of one."
         )
-    is_held = is_held[firsts[group_of]]
-    held = split.take(np.flatnonzero(is_held), f"held out of {split.origin}")
-    return split.take(np.flatnonzero(~is_held)), held
+    return is_held[firsts[group_of]]
 
 
-def marks_of(*splits: Split | None) -> Checksums:
-    """What `is_among` needs to know these images again."""
-    return np.unique(np.concatenate([split.marks.ravel() for split in splits if split]))
+def hashes_of(*splits: Split | None) -> Checksums:
+    """The hashes by which `is_among` knows the images of these splits."""
+    return np.unique(np.concatenate([split.image_hashes.ravel() for split in splits if split]))
 
 
-def is_among(split: Split, marks: Checksums) -> Bool[np.ndarray, " n"]:
-    return np.logical_or.reduce(np.isin(split.marks, marks))
+def is_among(split: Split, hashes: Checksums) -> Bool[np.ndarray, " n"]:
+    return np.logical_or.reduce(np.isin(split.image_hashes, hashes))

@@ -26,7 +26,7 @@ class Taxonomy:
     coarse: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        # JSON gives lists back.
+        # A stored run comes back from JSON with lists in place of tuples.
         object.__setattr__(self, "lineages", tuple(map(tuple, self.lineages)))
         for name in ("levels", "coarse"):
             object.__setattr__(self, name, tuple(getattr(self, name)))

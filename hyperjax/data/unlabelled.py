@@ -10,12 +10,13 @@ from PIL import Image
 
 from hyperjax.data.dataset import Preprocessing
 from hyperjax.data.images.decoding import as_displayed, eight_bits
-from hyperjax.data.images.loading import Images, Prepared, decode_all, view_all
-from hyperjax.data.images.pictures import ArrayPictures, FilePictures, Pictures
+from hyperjax.data.images.loading import ResizedArray, ResizedImages, decode_all, view_all
+from hyperjax.data.images.stored import ArrayImages, FileImages, StoredImages
 from hyperjax.data.images.views import View, Window
-from hyperjax.data.preprocessing import Framing
-from hyperjax.data.sources import arrays, folders, npz, tfds
-from hyperjax.data.sources.examples import listed
+from hyperjax.data.preprocessing import check_inputs
+from hyperjax.data.sources import arrays, folders, npz
+from hyperjax.data.sources.splits import listed
+from hyperjax.data.sources.tfds import datasets as tfds
 from hyperjax.errors import UserError
 
 
@@ -25,7 +26,7 @@ def load_images(
     *,
     tfds_dir: str | None = None,
     crop: bool = False,
-) -> tuple[Images, tuple[str, ...]]:
+) -> tuple[ResizedImages, tuple[str, ...]]:
     """Load images as a run's model expects them, with a name for each.
 
     Args:
@@ -40,10 +41,10 @@ def load_images(
     """
     sources = [source] if isinstance(source, str | os.PathLike) else source
     pixel_range = preprocessing.pixel_range
-    pictures, names = _read(list(map(os.fspath, sources)), tfds_dir, pixel_range is not None)
-    Framing.of(preprocessing).check(pictures, listed(sources))
+    stored, names = _read(list(map(os.fspath, sources)), tfds_dir, pixel_range is not None)
+    check_inputs(preprocessing, stored, listed(sources))
     view = Window(preprocessing.shape) if crop else preprocessing.view
-    return view_all(pictures.in_eight_bits(pixel_range), view), tuple(names)
+    return view_all(stored.in_eight_bits(pixel_range), view), tuple(names)
 
 
 def preprocess(
@@ -66,33 +67,33 @@ def preprocess(
     view: View = preprocessing.view
     pixel_range = preprocessing.pixel_range
     if isinstance(images, Image.Image):
-        return view(eight_bits(as_displayed(images), pixel_range))[None].copy().view(Prepared)
-    if isinstance(images, Prepared) and images.shape[-3:] == view.shape:
+        return view(eight_bits(as_displayed(images), pixel_range))[None].copy().view(ResizedArray)
+    if isinstance(images, ResizedArray) and images.shape[-3:] == view.shape:
         view = View(view.shape)  # which crops nothing
     if hasattr(images, "__array__"):
         array = np.asarray(images)
         is_single = array.ndim == 2 or (array.ndim == 3 and array.shape[-1] <= 4)
         where, deep = "The array of images", pixel_range is not None
         batch = arrays.as_images(array[None] if is_single else array, where, deep)
-        return decode_all(ArrayPictures(batch).in_eight_bits(pixel_range), view)[0].view(Prepared)
+        return decode_all(ArrayImages(batch).in_eight_bits(pixel_range), view)[0].view(ResizedArray)
     if isinstance(images, str | bytes | os.PathLike):
         raise UserError(f"Expected arrays or Pillow images, not {images!r}. Use load_images.")
     singles = (np.asanyarray(i)[None] if hasattr(i, "__array__") else i for i in images)
     batches = [preprocess(single, preprocessing) for single in singles]
-    return np.concatenate([np.empty((0, *view.shape), np.uint8), *batches]).view(Prepared)
+    return np.concatenate([np.empty((0, *view.shape), np.uint8), *batches]).view(ResizedArray)
 
 
-def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[Pictures, list[str]]:
+def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[StoredImages, list[str]]:
     if not sources:
         raise UserError("No images were given.")
     first = sources[0]
     if len(sources) == 1 and _is_tfds_name(first):
         if first == "digits":
-            return _numbered(arrays.read_digits()["test"].pictures, first)
+            return _numbered(arrays.read_digits()["test"].stored, first)
         return _numbered(tfds.read_unlabelled(first, tfds_dir), first)
     paths = [folders.existing(source) for source in sources]
     if len(paths) == 1 and (files := npz.npz_files(paths[0])):
-        kind = arrays.FeatureRows if npz.holds_features(files) else ArrayPictures
+        kind = arrays.FeatureRows if npz.holds_features(files) else ArrayImages
         images, file = npz.read_npz_images(files, deep)
         return _numbered(kind(images), str(file))
     names = []
@@ -103,15 +104,15 @@ def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[Picture
             raise UserError(f"{path} can be read only on its own, not with other sources.")
         else:
             names.append(str(path))
-    return FilePictures(Path(), names), names
+    return FileImages(Path(), names), names
 
 
 def _is_tfds_name(source: str) -> bool:
-    """A mistyped path is not one: its first folder exists, or it ends in a file's extension."""
+    """False for a mistyped path, whose first folder exists or which ends in an extension."""
     is_file = source.lower().endswith((".npz", *folders.EXTENSIONS))
     exists = Path(source.partition("/")[0]).exists()
     return bool(tfds.NAME.fullmatch(source)) and not is_file and not exists
 
 
-def _numbered(pictures: Pictures, source: str) -> tuple[Pictures, list[str]]:
-    return pictures, [f"{source}[{row}]" for row in range(len(pictures))]
+def _numbered(stored: StoredImages, source: str) -> tuple[StoredImages, list[str]]:
+    return stored, [f"{source}[{row}]" for row in range(len(stored))]

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from hyperjax.errors import UserError
 from hyperjax.manifolds import hyperbolicity, poincare
+from hyperjax.sampling import sample_rows
 
 SAMPLE_SIZE = 1500
 
@@ -53,7 +54,7 @@ def evaluate_hyperbolicity(features: Points, *, seed: int = 0) -> dict[str, Any]
     if not np.isfinite(features).all():
         raise UserError("δ needs finite features, and some of these are NaN or infinite.")
     relative = hyperbolicity.estimate_relative_delta(features, seed=seed, sample_size=SAMPLE_SIZE)
-    sample = features[np.random.default_rng(seed).permutation(len(features))[:SAMPLE_SIZE]]
+    sample = features[sample_rows(len(features), SAMPLE_SIZE, seed)]
     delta = relative.mean * float(pairwise_distances(sample).max()) / 2
     return {
         "count": len(features),

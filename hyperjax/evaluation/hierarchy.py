@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 
 from hyperjax.evaluation.accuracy import check_predictions, top1
 from hyperjax.evaluation.prototypes import centroids, distances
+from hyperjax.sampling import sample_rows
 
 Ancestors = Int[np.ndarray, "classes levels"]
 
@@ -52,7 +53,8 @@ def evaluate_hierarchy(
 
 
 def _correlation(x: np.ndarray, labels: np.ndarray, ancestors: Ancestors, c: float) -> float | None:
-    present = np.sort(np.random.default_rng(0).permutation(np.unique(labels))[:_MOST_CENTROIDS])
+    present = np.unique(labels)
+    present = np.sort(present[sample_rows(len(present), _MOST_CENTROIDS, 0)])
     rows = np.isin(labels, present)
     centres, (i, j) = centroids(x[rows], labels[rows], c), np.triu_indices(len(present), 1)
     pairs = np.stack(

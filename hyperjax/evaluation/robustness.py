@@ -200,7 +200,8 @@ class Attacker:
                 if not len(image):
                     break
                 steps = min(steps_per_round, attack.queries - done)
-                trial = self._round(trial, [start] * (done == 0) + [step] * steps, batch_size)
+                moves = ([] if done else [start]) + [step] * steps
+                trial = self._round(trial, moves, batch_size)
                 keep = ~trial.broken
                 trial, image, epsilon = _take((trial, image, epsilon), keep)
                 bar.set_postfix(standing=len(image), refresh=False)

@@ -9,9 +9,10 @@ from hyperjax.errors import UserError
 from hyperjax.evaluation.spread import mean_and_spread
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.evaluator import Result
-from hyperjax.experiment.record import failure_to_learn, read_record, read_results, shares
-from hyperjax.experiment.result_files import prepare_folder, write_plots
-from hyperjax.experiment.settings import Settings
+from hyperjax.experiment.evaluators.result_files import prepare_folder, write_plots
+from hyperjax.experiment.evaluators.settings import Settings
+from hyperjax.experiment.workdir.record import read_record
+from hyperjax.experiment.workdir.results import failure_to_learn, read_results, scores_in
 from hyperjax.report import comparison
 from hyperjax.report.comparison import Group, Member
 from hyperjax.report.page import Section, render_report
@@ -82,7 +83,7 @@ def _read(name: str, workdir: epath.Path, must_be_finished: bool) -> Member:
     if must_be_finished and results is None:
         raise UserError(f"{workdir} has not finished: it has no results.json.")
     keys = record.identity()
-    return Member(name, record.config.variant, keys.pop("seed"), keys, shares(results or {}))
+    return Member(name, record.config.variant, keys.pop("seed"), keys, scores_in(results or {}))
 
 
 def _evaluations(groups: Sequence[Group], evaluated: Evaluated) -> Iterator[Section]:

@@ -9,8 +9,9 @@ from jax.tree_util import Partial
 from hyperjax import data, parallel
 from hyperjax.errors import UserError
 from hyperjax.evaluation import evaluate_hyperbolicity
-from hyperjax.experiment.inference import apply_to_pixels, bound_method
+from hyperjax.experiment.run.inference import apply_to_pixels, bound_method
 from hyperjax.models import Network, pretrained
+from hyperjax.sampling import sample_rows
 
 MOST_IMAGES = 15_000  # as many as the estimate's ten samples can hold
 
@@ -30,7 +31,7 @@ def delta_of_pretrained(weights: str, source: str, *, seed: int = 0) -> dict[str
     extract, preprocessing = parallel.together(lambda: feature_extractor(weights))
     images, _ = parallel.together(lambda: data.load_images(source, preprocessing))
     if len(images) > MOST_IMAGES:
-        images = images[np.random.default_rng(seed).permutation(len(images))[:MOST_IMAGES]]
+        images = images[sample_rows(len(images), MOST_IMAGES, seed)]
     return evaluate_hyperbolicity(apply_to_pixels(extract, images, "Features"), seed=seed)
 
 

@@ -9,12 +9,17 @@ from etils import epath
 
 from hyperjax import console, files, parallel
 from hyperjax.config import experiment_keys
-from hyperjax.data.sources.examples import listed
+from hyperjax.data.sources.splits import listed
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Evaluator, Result
-from hyperjax.experiment.result_files import prepare_folder, read_result, write_plots, write_result
-from hyperjax.experiment.run import load
-from hyperjax.experiment.settings import Settings
+from hyperjax.experiment.evaluators.result_files import (
+    prepare_folder,
+    read_result,
+    write_plots,
+    write_result,
+)
+from hyperjax.experiment.evaluators.settings import Settings
+from hyperjax.experiment.run.run import load
 from hyperjax.experiment.source_hash import source_hash
 from hyperjax.report import inputs
 from hyperjax.report.page import Section, render_report
@@ -60,7 +65,7 @@ def _identity(evaluator: Evaluator, context: Context) -> dict[str, Any]:
 
 
 def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    """As JSON gives them back, so that a new result is like a saved one."""
+    """The values as JSON gives them back, so that a new result is like a saved one."""
     return json.loads(json.dumps(values, default=lambda array: np.asarray(array).tolist()))
 
 
@@ -70,7 +75,7 @@ def _write_report(
     results: Mapping[str, Result],
     folder: epath.Path,
 ) -> None:
-    """Earlier results stay in the report while the weights and the data are the same."""
+    """Write the page. It keeps earlier results while the weights and the data are the same."""
     run, model = context.run, context.run.config.model
     found = {
         each.name: results.get(each.name) or read_result([folder], each, _identity(each, context))

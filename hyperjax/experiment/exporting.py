@@ -9,9 +9,9 @@ from etils import epath
 
 from hyperjax import console, files, parallel, pytrees
 from hyperjax.errors import UserError
-from hyperjax.experiment.inference import bound_method
-from hyperjax.experiment.result_files import prepare_folder
-from hyperjax.experiment.run import Run, load
+from hyperjax.experiment.evaluators.result_files import prepare_folder
+from hyperjax.experiment.run.inference import bound_method
+from hyperjax.experiment.run.run import Run, load
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 FILES = ("model.jaxexport", "weights.safetensors", "model.json")

@@ -13,5 +13,5 @@ def cross_entropy(outputs: Outputs, targets: Float[Array, "batch classes"]) -> F
     return optax.softmax_cross_entropy(outputs.logits, targets).mean()
 
 
-# It is a mean over examples, so each device can take it over its own part of the batch.
+# It is a mean over examples, so each device can take it over its own shard of the batch.
 cross_entropy.by_example = True  # type: ignore[attr-defined]

@@ -7,8 +7,8 @@ import numpy as np
 
 from hyperjax import console, parallel
 from hyperjax.experiment import optimizer
-from hyperjax.experiment.prepare import Plan
-from hyperjax.experiment.run import Run
+from hyperjax.experiment.run.run import Run
+from hyperjax.experiment.starting.plan import Plan
 from hyperjax.training.logs import Logs
 
 _TRACKED_IMAGES = 6
@@ -23,9 +23,10 @@ class Monitor:
         self._config, self._first, self._total = run.config, run.step, total
         self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
         self._logs = Logs(run.workdir, keep_until=run.step or -1) if parallel.is_leader() else None
-        # Closest at first, when embeddings move most; tens, to end on whole dispatches.
-        shares = np.linspace(0, 1, _TRACKED_STEPS + 1)[1:] ** 2
-        self.tracked_steps = {min(math.ceil(share * total / 10) * 10, total) for share in shares}
+        # The tracked steps are closest at first, when embeddings move most. They are multiples
+        # of ten, so that no dispatch is cut short.
+        fractions = np.linspace(0, 1, _TRACKED_STEPS + 1)[1:] ** 2
+        self.tracked_steps = {min(math.ceil(each * total / 10) * 10, total) for each in fractions}
         labels, firsts = np.unique(split.labels, return_index=True)
         count = min(_TRACKED_IMAGES, len(run.class_names))
         self._labels, self._images = labels[:count].tolist(), split.images[firsts[:count]]

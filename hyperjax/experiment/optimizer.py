@@ -16,7 +16,7 @@ from hyperjax.training import schedules
 #: Each group, and the wider one whose settings it takes where its own are None.
 PARENTS = {"backbone": "rest", "filters": "backbone", "head": "rest", "ball": "head"}
 SETTINGS = ("optimizer", "learning_rate", "weight_decay")
-_MUON_RATE = 0.18  # unless `filters` has its own, since another optimiser's says nothing of it
+_MUON_RATE = 0.18  # Muon does not inherit a rate, since one for SGD says nothing of its own.
 
 
 class Group(NamedTuple):
@@ -38,7 +38,7 @@ def groups(config: ConfigDict, params: PyTree) -> dict[str, Group]:
     for name in filter(sizes.__contains__, keys):
         kind, rate, decay = (config[keys[name][setting]] for setting in SETTINGS)
         rate = rate or _MUON_RATE
-        if kind == "muon":  # It takes only matrices, whose norm it fixes in place of decay.
+        if kind == "muon":  # Muon takes only matrices, and fixes their norm in place of decay.
             kind, decay = ("muon", 0.0) if name == "filters" else ("sgd", decay)
         table[name] = Group(kind, rate, decay, keys[name], sizes[name])
     return table

@@ -1,6 +1,5 @@
 """A run's classes, probabilities and embeddings for a user's images, and which are unknown."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,10 +13,10 @@ from hyperjax.evaluation import ood
 from hyperjax.evaluation.accuracy import probabilities
 from hyperjax.evaluation.hierarchy import back_off
 from hyperjax.evaluation.prototypes import prototype_scores
-from hyperjax.experiment import reference
-from hyperjax.experiment.reference import Reference
-from hyperjax.experiment.result_files import prepare_folder
-from hyperjax.experiment.run import Run, load
+from hyperjax.experiment.evaluators.result_files import prepare_folder
+from hyperjax.experiment.run import known_images
+from hyperjax.experiment.run.known_images import KnownImages
+from hyperjax.experiment.run.run import Run, load
 from hyperjax.report.tables import printable, to_csv
 
 RANKS = 5
@@ -44,38 +43,38 @@ def predict(
         source: Image files, folders of them, or an `.npz` file.
         output: The folder to write to, by default the run's `eval/`.
         support: A few labelled images of each of some classes, to use in place of the run's own.
-        known_share: The share of held-out known images that are not called unknown.
+        known_share: The fraction of held-out known images that are not called unknown.
         outlier_score: One of those of `hyperjax.evaluation.ood_scores`.
         confidence: With a taxonomy, the probability that a node needs in order to be named.
         trust_code: As for `load`.
     """
-    for name, share in ("known_share", known_share), ("confidence", confidence):
-        if not 0 < share < 1:
-            raise UserError(f"{name} must be above 0 and below 1, not {share}.")
+    for name, fraction in ("known_share", known_share), ("confidence", confidence):
+        if not 0 < fraction < 1:
+            raise UserError(f"{name} must be above 0 and below 1, not {fraction}.")
     run = parallel.together(lambda: load(workdir, trust_code=trust_code))
     images, names = parallel.together(lambda: _read(source, run.preprocessing))
     examples = parallel.together(lambda: support and data.load_support(support, run.preprocessing))
     folder = prepare_folder(output or run.workdir / "eval")
     logits, features, embeddings = run.uncached.on_inputs(images, "Predicting")
-    known_images: Reference | None
+    known_ones: KnownImages | None
     if examples:
         _, known, points = run.on_inputs(examples.images, "Support")
         logits = prototype_scores(embeddings, points, examples.labels, run.curvature)
-        classes, known_images = (
+        classes, known_ones = (
             examples.class_names,
-            Reference(reference.directions_of(run, known), {}),
+            KnownImages(known_images.directions_of(run, known), {}),
         )
     else:
-        classes, known_images = run.class_names, reference.read(run)
+        classes, known_ones = run.class_names, known_images.read(run)
 
     arrays = {"files": np.array(names), "embeddings": embeddings}
     if logits is not None:
-        shares, class_names = probabilities(logits).astype(np.float32), np.array(classes)
+        chances, class_names = probabilities(logits).astype(np.float32), np.array(classes)
         arrays |= {"classes": class_names[logits.argmax(-1)], "class_names": class_names}
-        arrays["probabilities"] = shares
+        arrays["probabilities"] = chances
         if run.record.taxonomy and not examples:
-            arrays |= _deepest_nodes(shares, run.record.taxonomy, confidence)
-    unknown, verdict = _unknown(run, logits, features, known_images, outlier_score, known_share)
+            arrays |= _deepest_nodes(chances, run.record.taxonomy, confidence)
+    unknown, verdict = _unknown(run, logits, features, known_ones, outlier_score, known_share)
     arrays |= unknown
     if "threshold" not in unknown and examples:
         verdict = "No image is marked unknown, since the new classes have no held-out images."
@@ -85,15 +84,17 @@ def predict(
     return arrays
 
 
-def _read(source: Any, preprocessing: data.Preprocessing) -> tuple[data.Images, tuple[str, ...]]:
+def _read(
+    source: Any, preprocessing: data.Preprocessing
+) -> tuple[data.ResizedImages, tuple[str, ...]]:
     for path in source if isinstance(source, list | tuple) else [source]:
-        folders.existing(str(path))  # or a mistyped folder would be taken for a TFDS name
+        folders.existing(str(path))  # Otherwise a mistyped folder would pass for a TFDS name.
     return data.load_images(source, preprocessing)
 
 
-def _deepest_nodes(shares: np.ndarray, taxonomy: data.Taxonomy, confidence: float) -> dict:
-    """The root has no name, and neither has its level."""
-    levels, nodes, totals = back_off(shares, taxonomy.ancestors, confidence)
+def _deepest_nodes(chances: np.ndarray, taxonomy: data.Taxonomy, confidence: float) -> dict:
+    """Each image's deepest node with that confidence. The root and its level have no name."""
+    levels, nodes, totals = back_off(chances, taxonomy.ancestors, confidence)
     names = [*map(taxonomy.nodes, range(len(taxonomy.levels))), [""]]
     return {
         "nodes": np.array([names[level][node] for level, node in zip(levels, nodes, strict=True)]),
@@ -106,33 +107,33 @@ def _unknown(
     run: Run,
     logits: np.ndarray | None,
     features: np.ndarray,
-    known: Reference | None,
+    known: KnownImages | None,
     name: str | None,
-    share: float,
+    fraction: float,
 ) -> tuple[dict[str, np.ndarray], str]:
-    """The outlier scores, any verdicts that held-out images allow, and a sentence on those."""
-    scores = reference.scores(run, logits, features, known.directions if known else None)
+    """The outlier scores, which images are unknown if that can be said, and a summary."""
+    scores = known_images.scores(run, logits, features, known.directions if known else None)
     name = name or next(each for each in (OUTLIER_SCORE, "nearest", *scores) if each in scores)
     if name not in scores:
         raise UserError(f"The outlier scores of this run are {', '.join(scores)}; not {name!r}.")
     arrays: dict[str, np.ndarray] = {"outlier_scores": -scores[name].astype(np.float32)}
     if known is None:
         return arrays, (
-            f"No image is marked unknown, since the run has no {reference.FILE}. Its train command "
-            "writes that when it finishes, or when it is repeated."
+            f"No image is marked unknown, since the run has no {known_images.FILE}. Its train "
+            "command writes that when it finishes, or when it is repeated."
         )
     held_out = known.held_out.get(name, np.empty(0))
-    if (lowest := ood.threshold(held_out, share)) is None:
+    if (lowest := ood.threshold(held_out, fraction)) is None:
         return arrays, (
-            f"No image is marked unknown: keeping {share * 100:g}% of known images takes "
-            f"{ood.fewest_for(share):,} to set the threshold, and the run has {len(held_out):,}. "
-            "They must be validation images of the training classes, which no weights were trained "
-            "on: see data.validation_fraction."
+            f"No image is marked unknown: keeping {fraction * 100:g}% of known images takes "
+            f"{ood.fewest_for(fraction):,} to set the threshold, and the run has "
+            f"{len(held_out):,}. They must be validation images of the training classes, which no "
+            "weights were trained on: see data.validation_fraction."
         )
     arrays |= {"unknown": scores[name] < lowest, "threshold": np.array(-lowest, np.float32)}
     return arrays, (
         f"{arrays['unknown'].sum():,} of {len(features):,} images are unknown. Their outlier score "
-        f"({name}) is above {-lowest:.3g}, a threshold that keeps {share * 100:g}% of "
+        f"({name}) is above {-lowest:.3g}, a threshold that keeps {fraction * 100:g}% of "
         f"{len(held_out):,} held-out known images."
     )
 
@@ -140,9 +141,7 @@ def _unknown(
 def _write(
     folder: epath.Path, run: Run, arrays: dict[str, np.ndarray], logits: np.ndarray | None
 ) -> None:
-    archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, weights=run.checksum, step=run.step, **arrays)
-    files.write_bytes(folder / "predictions.npz", archive.getvalue())
+    files.write_arrays(folder / "predictions.npz", weights=run.checksum, step=run.step, **arrays)
 
     columns: dict[str, Any] = {"file": list(map(printable, arrays["files"].tolist()))}
     if logits is None:

@@ -18,16 +18,17 @@ from typing import Any
 from hyperjax.hashing import digest
 
 
-def source_hash(part: Any, module_name: str) -> str:
-    """Of the part's module, and of every module of the user's own that this leads to by imports."""
+def source_hash(component: Any, module_name: str) -> str:
+    """A hash of the component's module, and of every module of the user's that it imports."""
     module = sys.modules[module_name]
     if not Path(getattr(module, "__file__", None) or "").is_file():
-        return digest(*_definition(part, module, set()))
-    return _hash_files(part, module)
+        return digest(*_definition(component, module, set()))
+    return _hash_files(component, module)
 
 
-@functools.cache  # so that a file which is edited during a sweep keeps the hash of what is running
-def _hash_files(part: Any, module: types.ModuleType) -> str:
+# With the cache, a file that is edited during a sweep keeps the hash of the code that is running.
+@functools.cache
+def _hash_files(component: Any, module: types.ModuleType) -> str:
     sources: dict[str, bytes] = {}
     _collect(Path(str(module.__file__)), module.__package__, module.__name__.split(".")[0], sources)
     return digest(*sorted(sources.values()))
@@ -55,7 +56,7 @@ def _imported(source: bytes, package: str | None) -> Iterator[str]:
 
 
 def _spec(name: str) -> ModuleSpec | None:
-    with contextlib.suppress(ImportError, ValueError):  # it names a class or a value, not a module
+    with contextlib.suppress(ImportError, ValueError):  # It may name a class or a value.
         return importlib.util.find_spec(name)
     return None
 

@@ -10,7 +10,7 @@ from ml_collections import ConfigDict
 from hyperjax import console
 from hyperjax.config import experiment_keys, override
 from hyperjax.errors import UserError
-from hyperjax.experiment.checks import check_config, warn_of_unused
+from hyperjax.experiment.starting.checks import check_config, warn_of_unused
 from hyperjax.experiment.train import train_and_evaluate
 from hyperjax.training.loop import Diverged
 

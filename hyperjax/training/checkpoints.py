@@ -2,7 +2,7 @@
 
 `checkpoints/STEP/weights` holds the variables to evaluate, and `checkpoints/STEP/state` all else
 that training needs. Each is flat, with keys such as "params.head.p.value". `checksums` has a hash
-of each, except in format 1.
+of each, which is checked wherever it is present.
 """
 
 import json
@@ -31,7 +31,7 @@ class Writer:
     def __init__(self, directory: epath.Path, restored_step: int) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         for step in saved_steps(directory):
-            if step > restored_step:  # `restore` passed over it, and its name will be needed
+            if step > restored_step:  # This one is damaged, and its name will be needed.
                 (directory / str(step)).rename(directory / f"damaged-{step}-{uuid.uuid4().hex[:6]}")
         options = ocp.CheckpointManagerOptions(
             max_to_keep=KEPT,
@@ -82,7 +82,7 @@ class Writer:
             ) from error
 
     def _check_room(self, size: int) -> None:
-        """Orbax would fail in many tracebacks. Only a trial shows a quota, too."""
+        """Write a trial file, which shows a full disk or a quota without Orbax's tracebacks."""
         trial = self._directory / "room.tmp"
         trial.write_bytes(bytes(size + _METADATA_BYTES))
         trial.unlink()
@@ -137,7 +137,7 @@ def _read(folder: epath.Path, templates: dict[str, PyTree]) -> dict[str, PyTree]
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:
-    """Every host holds the whole state, so none has to wait for another."""
+    """Orbax's options for one host. Each holds the whole state, so none waits for another."""
     host = jax.process_index()
     return ocp.options.MultiprocessingOptions(primary_host=host, active_processes={host})
 

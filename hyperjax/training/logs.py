@@ -57,7 +57,7 @@ class Logs:
     """`metrics.jsonl` and `tensorboard/` for scalars, and `paths.jsonl` for a few embeddings."""
 
     def __init__(self, workdir: epath.Path, keep_until: int) -> None:
-        # Not its SummaryWriter, whose thread would die of a full disk and leave training waiting.
+        # The thread of a SummaryWriter would die of a full disk, and leave training waiting.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event, SessionLog
 

@@ -9,11 +9,12 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import PyTree
+import optax
+from jaxtyping import Array, PyTree
 
 from hyperjax import parallel
 from hyperjax.errors import UserError
-from hyperjax.training.step import State, Step, make_dispatch
+from hyperjax.training.state import Metrics, State, Step
 
 # The host reads results this many dispatches late, so the devices never wait for it.
 _LAG = 2
@@ -94,3 +95,26 @@ def run_steps(
                 if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
                     raise Diverged(f"the weights are not finite after step {step}", advice)
                 yield Pause(step, on_host, signal)
+
+
+def make_dispatch(step: Step) -> Callable[..., tuple[State, Metrics, Array]]:
+    """Take a step for each leading row of the inputs, and share any host's stop signal.
+
+    Steps past `last` are discarded, so that a short dispatch needs no program of its own.
+    """
+
+    def dispatch(
+        state: State, resident: PyTree, inputs: PyTree, last: Array, signal: Array
+    ) -> tuple[State, Metrics, Array]:
+        def advance(state: State, row: PyTree) -> tuple[State, Metrics]:
+            new, metrics = step(state, resident, row)
+            return optax.tree.where(state.step < last, new, state), metrics
+
+        if len(jax.tree.leaves(inputs)[0]) > 1:
+            state, metrics = jax.lax.scan(advance, state, inputs)
+        else:  # On a CPU, convolutions inside a loop are many times slower.
+            state, metrics = step(state, resident, jax.tree.map(lambda x: x[0], inputs))
+            metrics = jax.tree.map(lambda x: x[None], metrics)
+        return state, metrics, jax.lax.pmax(signal, parallel.AXIS)
+
+    return dispatch

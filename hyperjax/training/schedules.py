@@ -6,7 +6,7 @@ import optax
 def schedule(
     kind: str, peak: float, steps: int, *, warmup: float, decay_every: float, decay_factor: float
 ) -> optax.Schedule:
-    """`warmup` and `decay_every` are shares of the run, so a shorter run keeps its shape."""
+    """`warmup` and `decay_every` are fractions of the run, so a shorter run keeps its shape."""
     warmup_steps = min(round(warmup * steps), steps - 1)
     if kind == "cosine":
         return optax.warmup_cosine_decay_schedule(0.0, peak, warmup_steps, steps)

@@ -50,7 +50,7 @@ def assert_is_the_data(dataset):
 def test_every_usual_form_gives_the_same_data(tmp_path, load, form):
     dataset = load(save(tmp_path / "saved", **form))
     assert_is_the_data(dataset)
-    assert dataset.fingerprint == load(save(tmp_path / "clean")).fingerprint
+    assert dataset.data_hash == load(save(tmp_path / "clean")).data_hash
 
 
 @pytest.mark.parametrize("names", [("x_{}", "y_{}"), ("{}_images", "{}_labels")])
@@ -180,13 +180,13 @@ def test_size_and_channels_on_request(tmp_path, load):
     assert dataset.preprocessing.shape == dataset.test.images.shape[1:] == (10, 10, 3)
 
 
-def test_the_fingerprint_follows_the_content(tmp_path, load):
-    original = load(save(tmp_path / "a")).fingerprint
-    assert load(shutil.copytree(tmp_path / "a", tmp_path / "b"), seed=1).fingerprint == original
+def test_the_data_hash_follows_the_content(tmp_path, load):
+    original = load(save(tmp_path / "a")).data_hash
+    assert load(shutil.copytree(tmp_path / "a", tmp_path / "b"), seed=1).data_hash == original
     changed = IMAGES.copy()
     changed[-1, 0, 0] ^= 1
-    assert load(save(tmp_path / "c", changed)).fingerprint != original
-    assert load(save(tmp_path / "d", label=LABELS[::-1])).fingerprint != original
+    assert load(save(tmp_path / "c", changed)).data_hash != original
+    assert load(save(tmp_path / "d", label=LABELS[::-1])).data_hash != original
 
 
 def test_digits(load):
@@ -194,4 +194,4 @@ def test_digits(load):
     assert len(digits.train.labels) + len(digits.test.labels) == 1797
     assert digits.train.images.max() == 255
     # Runs store this, and refuse to resume if it changes.
-    assert digits.fingerprint == "66f37f04f0e5c584"
+    assert digits.data_hash == "66f37f04f0e5c584"

@@ -34,19 +34,19 @@ STARTS = """
 import contextlib, json, os, shutil, sys, types
 from hyperjax import data
 from hyperjax.data.images import loading
-from hyperjax.data.sources import records
+from hyperjax.data.sources.tfds import records
 
 loading.RESIDENT_BYTES = 1
 options = dict(image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0)
-earlier, disk_usage = None, shutil.disk_usage
+stored, disk_usage = None, shutil.disk_usage
 for line in sys.stdin:
     os.environ["XDG_CACHE_HOME"], folder, purpose = json.loads(line)
     records._opened.cache_clear()  # a new start has no file open
     is_full = purpose == "train on a full disk"
     shutil.disk_usage = (lambda _: types.SimpleNamespace(free=10)) if is_full else disk_usage
     try:
-        dataset = data.load_dataset("noise", None, tfds_dir=folder, earlier=earlier, **options)
-        earlier, seen = data.Earlier(dataset.preprocessing), [dataset.fingerprint, dataset.contents]
+        dataset = data.load_dataset("noise", None, tfds_dir=folder, preprocessing=stored, **options)
+        stored, seen = dataset.preprocessing, [dataset.data_hash, str(dataset.test.image_hashes)]
         if purpose != "test":
             plain = data.Augmentation()
             feed = data.batch_feed(dataset.train, plain, batch_size=100, seed=0, workers=0)

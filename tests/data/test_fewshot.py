@@ -17,7 +17,7 @@ def load(name, path, image_size=None):
 
 
 def published(name):
-    with (fewshot.SPLITS / f"{name}.csv").open() as file:
+    with (fewshot.PUBLISHED / f"{name}.csv").open() as file:
         return {row["class"]: row["split"] for row in csv.DictReader(file)}
 
 

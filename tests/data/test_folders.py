@@ -6,9 +6,9 @@ import shutil
 import numpy as np
 import pytest
 
+from hyperjax import cache as store
 from hyperjax.data import LazyImages
-from hyperjax.data.images import cache as store
-from hyperjax.data.images import pictures
+from hyperjax.data.images import stored
 from hyperjax.errors import UserError
 
 
@@ -91,13 +91,13 @@ def test_a_fault_is_named(tmp_path, load, classes, fault, message):
         load(tmp_path)
 
 
-def test_the_fingerprint_follows_the_content(tmp_path, load, classes, paint):
-    original = load(classes(tmp_path / "a", ["é", "f"])).fingerprint
+def test_the_data_hash_follows_the_content(tmp_path, load, classes, paint):
+    original = load(classes(tmp_path / "a", ["é", "f"])).data_hash
     copy = shutil.copytree(tmp_path / "a", tmp_path / "b", copy_function=shutil.copyfile)
     (copy / "é").rename(copy / "e\u0301")
-    assert load(copy).fingerprint == original
+    assert load(copy).data_hash == original
     paint(copy / "f" / "3.png", 200)
-    assert load(copy).fingerprint != original
+    assert load(copy).data_hash != original
 
 
 def test_the_cache_is_used_until_a_file_changes(tmp_path, load, classes, paint, monkeypatch):
@@ -106,8 +106,8 @@ def test_the_cache_is_used_until_a_file_changes(tmp_path, load, classes, paint, 
     paint(file, 100)
     options = {"image_size": 4, "channels": 1}
     load(tmp_path, **options)
-    decoded, decode = [], pictures.decode
-    monkeypatch.setattr(pictures, "decode", lambda *args: decoded.append(args[0]) or decode(*args))
+    decoded, decode = [], stored.decode
+    monkeypatch.setattr(stored, "decode", lambda *args: decoded.append(args[0]) or decode(*args))
     assert levels(load(tmp_path, **options).test) == [100]
     assert file not in decoded
 
@@ -150,7 +150,7 @@ def test_large_data_is_lazy_but_otherwise_the_same(tmp_path, load, classes, too_
     too_large_for_a_device()
     lazy = load(tmp_path, validation_fraction=0.25)
     assert isinstance(lazy.train.images, LazyImages)
-    assert (lazy.preprocessing, lazy.fingerprint) == (eager.preprocessing, eager.fingerprint)
+    assert (lazy.preprocessing, lazy.data_hash) == (eager.preprocessing, eager.data_hash)
     for part in ("train", "validation", "test"):
         assert levels(getattr(lazy, part)) == levels(getattr(eager, part))
 

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from hyperjax.data import Earlier, load_images, load_test_set, preprocess
-from hyperjax.data.images import pictures
+from hyperjax.data import load_images, load_test_set, preprocess
+from hyperjax.data.images import stored
 from hyperjax.errors import UserError
+from hyperjax.experiment.workdir.manifest import Manifest
 
 NAMES = ("ash", "elm", "oak")
 RANDOM = np.random.default_rng(0)
@@ -118,11 +119,10 @@ def test_every_file_of_arrays_is_read(tmp_path, load, files, expected):
     assert sizes(load(tmp_path)) == expected
 
 
-@pytest.mark.parametrize("format_1", [False, True])
-def test_images_and_labels_in_files_of_their_own(tmp_path, load, format_1):
+def test_images_and_labels_in_files_of_their_own(tmp_path, load):
     for name, array in arrays(15).items():
         np.savez(tmp_path / f"{name}s.npz", **{name: array})
-    assert sizes(load(tmp_path, earlier=Earlier(load(tmp_path).preprocessing, format_1))) == (12, 3)
+    assert sizes(load(tmp_path)) == (12, 3)
 
 
 def test_an_array_of_images_is_read_or_refused(tmp_path, load):
@@ -281,12 +281,13 @@ def test_overlap_in_the_users_own_split_is_counted(tmp_path, load):
 
 
 def test_a_change_to_any_file_of_a_large_folder_is_noticed(tmp_path, load, monkeypatch):
-    monkeypatch.setattr(pictures, "HASHED_BYTES", 500)
+    monkeypatch.setattr(stored, "HASHED_BYTES", 500)
     put_classes(tmp_path, 4, "bmp")
     before = load(tmp_path)
     put(tmp_path / "ash/1.bmp", pixels(0))
     after = load(tmp_path)
-    assert after.fingerprint == before.fingerprint and after.contents != before.contents
+    assert after.data_hash == before.data_hash  # which reads only a sample of large data
+    assert not Manifest.of(before).describes(after)
 
 
 def test_a_truncated_training_image_is_named_before_streaming(
@@ -498,18 +499,3 @@ def test_another_test_set_is_read_whole_and_matched_by_name(tmp_path, load, wher
             put(tmp_path / where / "oak" / f"{index}.png", pixels(2))
     split, *_ = load_test_set(str(tmp_path / "other"), load(tmp_path / "own").preprocessing, NAMES)
     assert (split.labels.tolist(), split.class_names) == ([2] * 5, NAMES)
-
-
-def test_a_run_of_format_1_gets_its_data_as_it_had_it(tmp_path, load):
-    """These fingerprints, indices and levels are what the release of format 1 gave."""
-    images = np.arange(20 * 16).reshape(20, 4, 4) % 160
-    np.savez(tmp_path / "train.npz", image=np.uint8(images), label=np.arange(20) % 2)
-    np.savez(tmp_path / "test_data.npz", image=np.uint8(images[:4]), label=np.arange(4) % 2)
-    earlier = Earlier(load(tmp_path).preprocessing, format_1=True)
-    dataset = load(tmp_path, earlier=earlier)
-    assert dataset.fingerprint == "605ed08843bfc5c3"
-    assert dataset.test.pictures.indices.tolist() == [0, 10, 13, 15]
-
-    for index, image in enumerate(images):
-        put(tmp_path / "deep" / str(index % 2) / f"{index}.png", np.uint16(image) * 4)
-    assert load(tmp_path / "deep", earlier=earlier).train.images.max() == 2

@@ -19,7 +19,8 @@ import pytest
 from PIL import Image
 
 from hyperjax.data import Preprocessing, load_fewshot_dataset, load_images
-from hyperjax.data.sources import records, shards, tfds
+from hyperjax.data.sources.tfds import datasets as tfds
+from hyperjax.data.sources.tfds import records, shards
 from hyperjax.errors import UserError
 
 from .tfds_files import ACCEPT_ANY_ARCHIVE, write_prepared
@@ -77,7 +78,7 @@ def test_prepared_files(tmp_path, load, file_format, too_large_for_a_device):
 
     too_large_for_a_device()
     moved = load(name="animals:1.0.0", tfds_dir=str(shutil.move(tmp_path / "a", tmp_path / "b")))
-    assert moved.fingerprint == dataset.fingerprint
+    assert moved.data_hash == dataset.data_hash
     as_a_worker_has_them = pickle.loads(pickle.dumps(moved.train.images))
     np.testing.assert_array_equal(as_a_worker_has_them[np.array([5, 0])], IMAGES[[5, 0]])
 
@@ -170,7 +171,7 @@ def test_a_folder_that_takes_no_index_and_has_a_nameless_owner_is_read(tmp_path,
 
 POINT_CIFAR_AT_LOOPBACK = """
 import sys
-if sys.orig_argv[2].endswith("prepare.py"):
+if sys.orig_argv[2].endswith("download.py"):
     from tensorflow_datasets.core.download import downloader
     from tensorflow_datasets.image_classification.cifar import Cifar100
     Cifar100._cifar_info = Cifar100._cifar_info.fget(Cifar100)._replace(url={url!r})
@@ -181,7 +182,7 @@ LOAD_CIFAR = """
 import sys
 from hyperjax.data import load_dataset
 options = dict(image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0)
-print(load_dataset("cifar100", None, tfds_dir=sys.argv[1], **options).fingerprint)
+print(load_dataset("cifar100", None, tfds_dir=sys.argv[1], **options).data_hash)
 assert "tensorflow" not in sys.modules
 """
 
@@ -222,7 +223,7 @@ def test_two_hosts_prepare_at_once_from_a_server_that_drops_a_connection(
     command = [sys.executable, "-c", LOAD_CIFAR, folder]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as other_host:
         dataset = load(name="cifar100", tfds_dir=folder)
-        assert other_host.communicate()[0] == dataset.fingerprint + "\n"
+        assert other_host.communicate()[0] == dataset.data_hash + "\n"
     assert other_host.returncode == 0
     np.testing.assert_array_equal(dataset.train.images, IMAGES[dataset.train.labels])
     np.testing.assert_array_equal(dataset.test.images, IMAGES[5:6])

@@ -9,7 +9,7 @@ from PIL import Image
 #: For a sitecustomize.py: lets a small file stand in for the archive of the same name.
 ACCEPT_ANY_ARCHIVE = """
 import sys
-if any(argument.endswith("prepare.py") for argument in sys.orig_argv):
+if any(argument.endswith("download.py") for argument in sys.orig_argv):
     from tensorflow_datasets.core.download import DownloadManager, downloader
     DownloadManager._register_or_validate_checksums = lambda *args, **kwargs: None
     downloader._Downloader.download = None  # so that asking for any other file is an error

@@ -18,8 +18,8 @@ from hyperjax.experiment.comparison import compare
 from hyperjax.experiment.evaluation import evaluate
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.ood import Detection
+from hyperjax.experiment.evaluators.settings import Settings
 from hyperjax.experiment.prediction import predict
-from hyperjax.experiment.settings import Settings
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 

@@ -83,9 +83,11 @@ def test_resuming_keeps_the_best_weights_and_the_estimated_curvature(
 def test_a_second_validation_traces_nothing(finished):
     run = load(finished)
     split, halved = run.dataset().validation, jax.tree.map(lambda x: x / 2, run.variables)
-    first = score_episodes(run, split)
+    first = score_episodes(run.config, run, split)
     with jax.no_tracing():
-        assert score_episodes(dataclasses.replace(run, variables=halved), split) != first
+        assert (
+            score_episodes(run.config, dataclasses.replace(run, variables=halved), split) != first
+        )
 
 
 def test_one_device_gives_the_losses_of_four(finished, settings, command, tmp_path, read):

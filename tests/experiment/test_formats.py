@@ -7,13 +7,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from etils import epath
+from PIL import Image
 
 from hyperjax.cli.settings import load_config
-from hyperjax.config import experiment_keys, override
+from hyperjax.config import default_config, experiment_keys, override
+from hyperjax.data import Preprocessing
+from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
-from hyperjax.experiment.prepare import prepare
-from hyperjax.experiment.record import read_record
-from hyperjax.experiment.workdir import default_path
+from hyperjax.experiment.starting.start import prepare
+from hyperjax.experiment.workdir import migrations
+from hyperjax.experiment.workdir.lock import default_path
+from hyperjax.experiment.workdir.record import read_record
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -31,14 +35,47 @@ def frozen(tmp_path, monkeypatch):
 
 
 def test_a_work_directory_of_format_1_loads_and_resumes(frozen, read):
-    expected, run = read(frozen(1), "expected.json"), load("run")
+    expected, run = read(copy := frozen(1), "expected.json"), load("run")
+    # That release did not read this file. Today's readers take it for a rival of test.npz.
+    shutil.copy("data/train.npz", "data/test_old.npz")
     images = np.load("data/test.npz")["image"]
     np.testing.assert_allclose(run(images).logits, expected["logits"], atol=1e-5)
     workdir, results = train_and_evaluate(run.config, "run")
     assert results["resumed_from"] == run.step < results["steps"]
     np.testing.assert_allclose(read(workdir, "loss"), expected["losses"], rtol=1e-4)
     assert read(workdir, "config.json")["format_version"] == 3
-    assert load(workdir).record.earlier.format_1 and (workdir / "seen.npy").exists()
+    (copy / "data").rename(copy / "moved")
+    top1 = evaluate(workdir, Settings(["accuracy"], data="moved"))["accuracy"].values["top1"]
+    assert top1 == results["test_accuracy"]
+
+
+def test_format_1_gets_its_images_as_it_had_them(tmp_path):
+    """These hashes, rows and levels are what the release of format 1 gave."""
+
+    def read(path):
+        config, inputs = default_config(), Preprocessing((4, 4, 1), 1.0, (0.0,), (1.0,))
+        return migrations._as_format_1_read_it(config, inputs, str(path), ["0", "1"])
+
+    images = np.arange(20 * 16).reshape(20, 4, 4) % 160
+    np.savez(tmp_path / "train.npz", image=np.uint8(images), label=np.arange(20) % 2)
+    np.savez(tmp_path / "test_data.npz", image=np.uint8(images[:4]), label=np.arange(4) % 2)
+    assert read(tmp_path).data_hash == "605ed08843bfc5c3"
+    assert read(tmp_path).test.stored.indices.tolist() == [0, 10, 13, 15]
+    for index, image in enumerate(images):
+        (folder := tmp_path / "deep" / str(index % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.uint16(image) * 4).save(folder / f"{index}.png")
+    assert read(tmp_path / "deep").train.images.max() == 2
+
+
+def test_an_old_run_on_changed_data_is_scored_only_on_images_that_it_has_not_seen(frozen):
+    frozen(2)
+    with np.load("data/train.npz") as train:
+        np.savez("other.npz", image=[*train["image"][:9], 255 - train["image"][0]], label=[0] * 10)
+    values = evaluate("finished", Settings(["accuracy"], data="other.npz"))["accuracy"].values
+    assert values["count"] == 1
+    Path("other.npz").replace("data/test.npz")
+    with pytest.raises(UserError, match="The data has changed since"):
+        evaluate("finished", Settings(["accuracy"]))
 
 
 @pytest.mark.parametrize("name", ["muon", "frozen", "warm", "fewshot"])
@@ -52,6 +89,8 @@ def test_a_work_directory_of_format_2_loads_and_resumes(name, frozen, read):
     assert results["resumed_from"] == expected["step"]
     assert results["test_accuracy"] == pytest.approx(expected["test_accuracy"])
     np.testing.assert_allclose(read(workdir, "loss"), expected["losses"], rtol=1e-4, atol=1e-6)
+    shutil.copy("more-data/train.npz", "data/train_extra.npz")  # Now that it has a list, it may.
+    assert len(load(workdir).dataset().test.labels) == (6 if name == "fewshot" else 12)
     assert load(workdir).record.identity() == run.record.identity()
 
 

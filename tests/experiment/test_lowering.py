@@ -8,9 +8,8 @@ import pytest
 
 from hyperjax import parallel
 from hyperjax.config import default_config, override
-from hyperjax.experiment import stepping
-from hyperjax.experiment.prepare import prepare
-from hyperjax.training.step import make_dispatch
+from hyperjax.experiment.starting.start import prepare
+from hyperjax.training.loop import make_dispatch
 
 SHORT_RECIPE = {
     "model.backbone": "speednet",
@@ -30,8 +29,8 @@ def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings
     images, labels = np.load(f"{config.data.path}/train.npz").values()
     arrays = {part: (images, labels + 3 * i) for i, part in enumerate(["train", "val", "test"])}
     plan = prepare(override(config, changes), arrays=arrays if task == "fewshot" else None)
-    feed, stages = stepping.stages(plan)
-    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), stepping.state_shapes(plan))
+    feed, stages = plan.stages()
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype).state_shapes(plan))
     state = parallel.replicate((zeros, feed.resident))
     inputs = jax.tree.map(lambda x: np.stack([x] * 10, 1), parallel.shard(next(feed.inputs(0))))
 

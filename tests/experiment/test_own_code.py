@@ -11,8 +11,8 @@ import pytest
 
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
-from hyperjax.experiment import Settings, compare, evaluate, load, parts, train_and_evaluate
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment import Settings, compare, evaluate, load, registry, train_and_evaluate
+from hyperjax.experiment.starting.start import prepare
 from hyperjax.experiment.tasks.classification import Classification
 from hyperjax.optim import OnBall
 
@@ -137,12 +137,12 @@ def test_code_in_a_notebook_is_hashed_too(monkeypatch):
             " def __call__(self, x): return block(nn.Dense(WIDTH)(x))"
         )
         exec(cell, vars(module))
-        return parts.hashes({"": "notebook:Net"})[""]
+        return registry.source_hashes({"": "notebook:Net"})[""]
 
     assert hashed() == hashed() and len({hashed(), hashed(width=9), hashed(layer="gelu")}) == 3
     before = hashed()
     exec("def block(x): return x", vars(sys.modules["notebook"]))  # the class itself stays
-    assert parts.hashes({"": "notebook:Net"})[""] != before
+    assert registry.source_hashes({"": "notebook:Net"})[""] != before
 
 
 def test_a_task_that_replaces_the_loss_gets_the_whole_batch():

@@ -21,18 +21,16 @@ from hyperjax.cli.settings import load_config
 from hyperjax.data import Augmentation
 from hyperjax.errors import UserError
 from hyperjax.experiment import (
-    Run,
     Settings,
     evaluate,
     export,
     exporting,
-    frozen,
     load,
     predict,
     train_and_evaluate,
 )
-from hyperjax.experiment.network import network_of
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.run import frozen_backbone as frozen
+from hyperjax.experiment.starting.start import prepare
 from hyperjax.models import pretrained
 from hyperjax.models.vit import ViT
 from hyperjax.training import checkpoints
@@ -244,9 +242,7 @@ def test_every_backbone_and_head_exports_for_any_batch(backbone, head, tiny_data
     settings |= {"model.backbone": backbone, "model.head": head, "model.width": "2"}
     plan = prepare(load_config("digits", settings)[1])
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), plan.shapes)
-    program = exporting.serialised(
-        Run(plan.workdir, plan.record, network_of(plan.record), zeros, 0)
-    )
+    program = exporting.serialised(plan.run(zeros))
     assert str(jax.export.deserialize(bytearray(program)).out_avals[1]) == "float32[batch,3]"
 
 

@@ -11,9 +11,9 @@ import pytest
 from hyperjax.cli.settings import load_config
 from hyperjax.config import override
 from hyperjax.errors import UserError
-from hyperjax.experiment import load, stepping, train_and_evaluate
+from hyperjax.experiment import load, train_and_evaluate
 from hyperjax.experiment.optimizer import optimizer as optimizer_of
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.starting.start import prepare
 
 pytestmark = pytest.mark.usefixtures("quick_compilation", "fast_convolutions")
 
@@ -77,8 +77,9 @@ def test_one_device_has_the_losses_of_four(finished, settings, command, tmp_path
     np.testing.assert_allclose(read(tmp_path, "loss"), read(finished, "loss"), rtol=2e-4)
 
 
-def test_the_recipe_trains_at_20_then_24_then_32_pixels():
-    scales = stepping.image_scales(load_config("cifar100_fast", {})[1], 200)
+def test_the_recipe_trains_at_20_then_24_then_32_pixels(config):
+    growth = load_config("cifar100_fast", {})[1].train.growth
+    scales = prepare(override(config, {"train.growth": growth, "train.steps": 200})).image_scales
     assert {step: 32 * scale for step, scale in scales.items()} == {0: 20, 30: 24, 100: 32}
 
 
@@ -86,7 +87,7 @@ def test_without_gradients_only_a_group_with_decay_shrinks_and_filters_are_resca
     keys = {"optimizer": "sgd", "weight_decay": 0.01}
     keys = {f"train.groups.head.{key}": value for key, value in keys.items()}
     plan = prepare(override(config, keys | {"train.warmup": 0.0}))
-    params = stepping.first_variables(plan)["params"]
+    params = plan.first_variables()["params"]
     optimizer = optimizer_of(plan.record.config, plan.groups, plan.steps)
     zeros = jax.tree.map(np.zeros_like, params)
     updates, _ = jax.jit(optimizer.update)(zeros, optimizer.init(params), params)

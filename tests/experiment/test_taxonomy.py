@@ -11,7 +11,7 @@ from hyperjax.config import default_config, override
 from hyperjax.data import Batch
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, predict, train_and_evaluate
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment.starting.start import prepare
 from hyperjax.models import Outputs
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -64,7 +64,12 @@ def test_a_coarse_label_has_the_gradient_of_one_of_its_classes(tmp_path):
     plan = prepare(override(birds(tmp_path), {"train.label_smoothing": 0.0}))
     logits = np.float32([[1, 2, 0, -1]])
     batch = Batch(None, np.array([plan.dataset.train.class_names.index("corvid")]), None)
-    gradient = jax.grad(lambda x: plan.task.loss(Outputs(x, None, None), batch, None)[0])(logits)
+
+    def loss(x):
+        labelled = batch._replace(targets=plan.task.targets(None, batch, x))
+        return plan.task.loss(Outputs(x, None, None), labelled, None)[0]
+
+    gradient = jax.grad(loss)(logits)
     within = [0, *softmax([2, 0]), 0]  # the derivative of -log(P(crow) + P(jay))
     np.testing.assert_allclose(gradient, softmax(logits, -1) - within, atol=1e-6)
 

@@ -12,8 +12,9 @@ from hyperjax.config import default_config, override
 from hyperjax.configs import ONE_OPTIMIZER
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_evaluate
-from hyperjax.experiment import workdir as workdirs
+from hyperjax.experiment.run import run as run_module
 from hyperjax.experiment.train import final_scores
+from hyperjax.experiment.workdir import lock as workdirs
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -163,11 +164,11 @@ def test_a_signal_during_the_test_is_not_lost(config, copy, monkeypatch):
 def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkeypatch):
     seen = {}
 
-    def peak_at_10(task, run, split, part):
+    def peak_at_10(plan, run, split, name):
         seen[run.step] = run.variables
         return {"accuracy": 0.9 if run.step == 10 else 0.5}, {}
 
-    monkeypatch.setattr("hyperjax.experiment.fit.score", peak_at_10)
+    monkeypatch.setattr("hyperjax.experiment.train.score", peak_at_10)
     changes = {"data.validation_fraction": 0.2, "train.keep_best": True, "train.validate_every": 5}
     for resumed_from in (None, 20):
         assert train_and_evaluate(config(changes), tmp_path)[1]["resumed_from"] == resumed_from
@@ -176,11 +177,14 @@ def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkey
     assert list(seen) == [5, 10, 15, 20, 25, 30]
 
 
-def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, read):
+def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, read, monkeypatch):
     changes = {"train.test": False}
     with pytest.raises(UserError, match="needs validation data"):
         train_and_evaluate(config(changes), tmp_path)
+    passes, apply = [], run_module.apply_to_pixels
+    monkeypatch.setattr(run_module, "apply_to_pixels", lambda *x: passes.append(x[1]) or apply(*x))
     train_and_evaluate(config(changes | {"data.validation_fraction": 0.2}), tmp_path)
+    assert list(map(len, passes)).count(18) == 1  # The 18 validation images are read only once.
     results = read(tmp_path, "results.json")
     assert results.pop("validation_accuracy") > 0.9
     about = {f"validation_{name}" for name in ("count", "overlap", "majority_accuracy")}

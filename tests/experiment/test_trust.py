@@ -1,6 +1,5 @@
 """A score is of unseen images and whole weights, or there is no score."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from hyperjax import data
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, compare, evaluate, load, train_and_evaluate
+from hyperjax.hashing import checksum
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -83,15 +83,50 @@ def test_a_second_test_set_is_scored_whole(run, tmp_path):
         accuracy(run, tmp_path / "other")
 
 
-def test_without_checksums_the_runs_own_data_tells_what_it_has_seen(run, photos):
-    (run / "seen.npy").unlink()
-    add_photos(photos, "a", 1, "new")
-    assert accuracy(run, photos)["count"] == 7
-    stored = json.loads((run / "config.json").read_text())
-    stored["data"]["path"] = str(photos)
-    (run / "config.json").write_text(json.dumps(stored))
+def test_a_run_keeps_to_its_list_when_the_data_reads_otherwise(original, run, photos, read, caplog):
+    expected, losses = accuracy(run), read(run, "loss")
+    add_photos(photos, "abd", 2, "new")
+    (photos / "a/0.png").rename(photos / "b/relabelled.png")
+    shutil.rmtree(run / "checkpoints/4")
+    _, results = train_and_evaluate(config_for(photos), run)
+    assert "keeps to its own list of images" in caplog.text and results["resumed_from"] == 2
+    assert read(run, "loss") == losses
+    assert results["weights"] == read(original / "run", "results.json")["weights"]
+    shutil.rmtree(run / "eval")
+    assert accuracy(run)["per_class"] == expected["per_class"]
+    (photos / "c/4.png").unlink()
+    for action in accuracy, lambda run: train_and_evaluate(config_for(photos), run):
+        with pytest.raises(UserError, match=r"1 of the run's \w+ images .* 'c/4\.png'"):
+            action(run)
+
+
+def test_the_list_has_each_image_with_its_split_label_and_checksum(run, photos):
+    stored = np.load(run / "images.npz")
+    columns = "names", "labels", "checksums"
+    rows = [
+        row
+        for split in ("train", "test")
+        for row in zip(*(stored[f"{split}.{column}"].tolist() for column in columns), strict=True)
+    ]
+    files = sorted(photos.glob("*/*.png"))
+    assert len(stored["test.names"]) == 6 and sorted(rows) == [
+        (
+            bytes(file.relative_to(photos)),
+            "abc".index(file.parent.name),
+            checksum(file.read_bytes()),
+        )
+        for file in files
+    ]
+
+
+def test_without_its_list_a_run_is_scored_only_on_a_folder_for_testing(run, photos, tmp_path):
+    (run / "images.npz").unlink()
+    with pytest.raises(UserError, match=r"has lost its images\.npz"):
+        accuracy(run)
     with pytest.raises(UserError, match="unknown which images"):
         accuracy(run, photos)
+    add_photos(tmp_path / "new/test", "abc", 1)
+    assert accuracy(run, tmp_path / "new")["count"] == 3
 
 
 def test_every_form_of_the_same_pixels_gives_one_result(original):
@@ -127,6 +162,7 @@ def test_a_result_names_its_weights_and_says_whether_they_are_final(run, read):
         ("config.json", b'"class_names"', b'"names"'),
         ("config.json", b'"shape": [', b'"shape": [1,'),
         ("config.json", b'"initial_curvature": 1.0', b'"initial_curvature": null'),
+        ("images.npz", None, b"PK"),
         ("results.json", None, b""),
         ("results.json", None, b"{}"),
         ("metrics.jsonl", b"loss", b"\xff"),
@@ -137,7 +173,7 @@ def test_a_result_names_its_weights_and_says_whether_they_are_final(run, read):
 def test_a_damaged_file_is_named(run, name, old, new):
     content = (run / name).read_bytes()
     (run / name).write_bytes(content.replace(old, new) if old else new)
-    with pytest.raises(UserError, match=f"{name} (is|has a) damaged"):
+    with pytest.raises(UserError, match=f"{name} (is|has a|is missing or) damaged"):
         evaluate(run, Settings(["geometry"]))
 
 

@@ -13,8 +13,8 @@ from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
 from hyperjax.evaluation import evaluate_accuracy
 from hyperjax.experiment import compare, load, predict, train_and_evaluate
-from hyperjax.experiment.prepare import prepare
-from hyperjax.experiment.record import failure_to_learn
+from hyperjax.experiment.starting.start import prepare
+from hyperjax.experiment.workdir.results import failure_to_learn
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

@@ -9,8 +9,8 @@ import pytest
 
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
-from hyperjax.experiment import Settings, evaluate, load, stepping, train_and_evaluate
-from hyperjax.experiment.prepare import prepare
+from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
+from hyperjax.experiment.starting.start import prepare
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -116,7 +116,7 @@ def test_a_head_that_is_taken_keeps_its_statistics_and_its_curvature(first, tmp_
 )
 def test_a_head_that_would_mean_something_else_starts_afresh(first, arrays, changes):
     plan, source = warm(first, arrays, **changes), load(first)
-    params, before = stepping.first_variables(plan)["params"], source.variables["params"]
+    params, before = plan.first_variables()["params"], source.variables["params"]
     chex.assert_trees_all_equal(params["backbone"], before["backbone"])
     assert not np.allclose(params["head"]["a"], before["head"]["a"])
     assert plan.description.endswith(": the backbone. Starting afresh: the head.")

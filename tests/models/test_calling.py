@@ -6,8 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from hyperjax.experiment.network import initial_variables
-from hyperjax.experiment.parts import Part
+from hyperjax.experiment.registry import Component
+from hyperjax.experiment.run.network import initial_variables
 from hyperjax.models import Network, Training, calling
 
 IMAGES = np.random.default_rng(0).random((8, 2, 2, 3), np.float32)
@@ -72,7 +72,7 @@ def test_an_nnx_module_trains_over_all_devices_and_evaluates_without_dropout():
         def __call__(self, x):
             return self.drop(self.norm(x).reshape(len(x), -1))
 
-    backbone = Part("mine:Backbone", Backbone, {"channels": 3}).make(dtype="float32")
+    backbone = Component("mine:Backbone", Backbone, {"channels": 3}).make(dtype="float32")
     features, updated = in_training(backbone, 4)
     kept = features != 0
     np.testing.assert_allclose(features[kept], 2 * standardised(IMAGES)[kept], atol=1e-5)

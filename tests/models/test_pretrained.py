@@ -10,7 +10,7 @@ from scipy import special
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
 from hyperjax.experiment.delta import feature_extractor
-from hyperjax.experiment.resolve import resolve
+from hyperjax.experiment.starting.resolve import resolve
 from hyperjax.models import pretrained
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")

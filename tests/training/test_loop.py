@@ -7,30 +7,31 @@ import numpy as np
 import optax
 import pytest
 
+from hyperjax.parallel import AXIS
 from hyperjax.training import signals
 from hyperjax.training.loop import Diverged, run_steps
-from hyperjax.training.step import initial_state, make_step
+from hyperjax.training.state import State
 
 
-def descend(
-    targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0, decay=0.0, later=None
-):
+def descend(targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0, later=None):
     """SGD on (w - target)² / 2 at rate 1/2, with the targets spread over the devices.
 
     From the step `later` on, the targets are doubled.
     """
 
-    def loss(variables, batch):
-        return jnp.mean((variables["params"]["backbone"]["w"] - batch) ** 2) / 2, ({}, {})
+    def step_towards(factor):
+        def step(state, resident, targets):
+            gradient = jax.lax.pmean(state.variables["params"] - factor * targets.mean(), AXIS)
+            variables = {"params": state.variables["params"] - gradient / 2}
+            metrics = {"loss": gradient**2 / 2, "gradient_norm": abs(gradient)}
+            return state._replace(step=state.step + 1, variables=variables), metrics
 
-    optimizer, logged = optax.sgd(0.5), {}
-    variables = {"params": {"backbone": {"w": jnp.zeros(1)}}}
-    stages = {0: make_step(lambda resident, inputs, key: inputs, loss, optimizer, decay)}
-    if later:
-        stages[later] = make_step(lambda resident, inputs, key: 2 * inputs, loss, optimizer, decay)
+        return step
+
+    stages, logged = {0: step_towards(1)} | ({later: step_towards(2)} if later else {}), {}
     pauses = run_steps(
         stages,
-        initial_state(jax.random.key(0), variables, optimizer, averaged=decay > 0),
+        State.first(jax.random.key(0), {"params": jnp.zeros(())}, optax.identity(), False),
         (),
         (np.float32([-1, 1, -2, 2]) + np.float32(target) for target in targets),
         pauses=pauses,
@@ -44,7 +45,7 @@ def descend(
 @pytest.mark.parametrize("steps_per_dispatch", [1, 3])
 def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch):
     pauses, logged = descend(range(99), pauses=[4, 11], steps_per_dispatch=steps_per_dispatch)
-    reached = {pause.step: pause.state.weights["params"]["backbone"]["w"] for pause in pauses}
+    reached = {pause.step: pause.state.weights["params"] for pause in pauses}
     expected = list(itertools.accumulate(range(11), lambda w, t: (w + t) / 2, initial=0))
     assert reached == {4: expected[4], 11: expected[11]}
     norms = {step: metrics["gradient_norm"] for step, metrics in logged.items()}
@@ -56,13 +57,7 @@ def test_a_stage_starts_at_its_step_even_within_a_dispatch(steps_per_dispatch):
     (pause,) = descend(range(99), pauses=[8], steps_per_dispatch=steps_per_dispatch, later=4)[0]
     targets = [0, 1, 2, 3, 8, 10, 12, 14]
     *_, expected = itertools.accumulate(targets, lambda w, t: (w + t) / 2, initial=0)
-    assert pause.state.weights["params"]["backbone"]["w"] == expected
-
-
-def test_the_average_trails_the_weights():
-    (pause,) = descend(itertools.repeat(8), pauses=[3], decay=0.1)[0]
-    second = 4 / 11 + 6 * 10 / 11
-    assert pause.state.weights["params"]["backbone"]["w"] == pytest.approx(0.1 * second + 0.9 * 7)
+    assert pause.state.weights["params"] == expected
 
 
 def test_a_non_finite_loss_names_its_step_before_the_next_pause():

@@ -30,7 +30,7 @@ class Augmentation:
         resized_crop: Take a random 8% to 100% of the original image, scaled to the input size.
         jitter: Scale brightness, contrast and saturation by factors within this much of 1.
         cutout: Fill a square with sides of this many pixels with the image's mean colour.
-        cutmix: The share of images that get a patch of another, and that much of its label.
+        cutmix: The fraction of images that get a patch of another, and that much of its label.
         alternate_flips: With `flip`, mirror each image in every other epoch, not by chance.
         reflect: With `pad`, fill with the image's mirror image.
     """
@@ -55,7 +55,7 @@ class Augmentation:
 
 
 def crop_box(draws: Any, aspect: Any, xp: ModuleType) -> tuple[Any, Any, Any, Any]:
-    """Left, top, width and height of a random crop, as shares of the image's width and height.
+    """Left, top, width and height of a random crop, as fractions of the image's width and height.
 
     Args:
         draws: Uniform numbers in [0, 1), of shape `CROP_DRAWS`.
@@ -110,12 +110,12 @@ def augment(
 def pick_view(
     views: Float[Array, "views 1 d"], key: PRNGKeyArray, mirrored: Bool[Array, ""] | None = None
 ) -> Float[Array, " d"]:
-    """Of the features of an image, and perhaps of its mirror image, those that `augment` would."""
+    """The features of an image or of its mirror image, whichever `augment` would have shown."""
     return jnp.where(_draws(key)[0] if mirrored is None else mirrored, views[-1, 0], views[0, 0])
 
 
 def _draws(key: PRNGKeyArray) -> tuple[Array, ...]:
-    # One draw for everything: each call of the generator is slow to compile.
+    # All random numbers come from one call, since each call is slow to compile.
     draws = jax.random.uniform(key, (8 + math.prod(CROP_DRAWS),), jnp.float32)
     return draws[0] < 0.5, *jnp.split(draws[1:], [2, 5, 7])
 
@@ -123,7 +123,7 @@ def _draws(key: PRNGKeyArray) -> tuple[Array, ...]:
 def paste_patch(
     image: Float[Array, "h w c"], other: Float[Array, "h w c"], key: PRNGKeyArray, chance: float
 ) -> tuple[Float[Array, "h w c"], Float[Array, ""]]:
-    """CutMix (Yun et al. 2019): `image` with a rectangle of `other`, and the share that it covers.
+    """CutMix (Yun et al. 2019): `image` with a rectangle of `other`, and the area that it covers.
 
     The rectangle has a uniform area and centre, and is cut off at the edges.
     """
@@ -159,9 +159,9 @@ def _shift(image: Planes, offsets: Array, reflect: bool) -> Planes:
 
 
 def _resized_crop(image: Planes, box: tuple[Array, ...], size: tuple[int, ...]) -> Planes:
-    def weights(start: Array, share: Array, old: int, new: int) -> Array:
+    def weights(start: Array, fraction: Array, old: int, new: int) -> Array:
         """Linear interpolation, widened when it shrinks so that it does not alias."""
-        step = share * old / new
+        step = fraction * old / new
         centres = start * old + (jnp.arange(new, dtype=jnp.float32)[:, None] + 0.5) * step
         distances = jnp.abs(centres - (jnp.arange(old, dtype=jnp.float32)[None] + 0.5))
         tent = jnp.maximum(1 - distances / jnp.maximum(step, 1), 0)

@@ -16,7 +16,7 @@ from hyperjax.data.feeds.augmentation import Augmentation
 from hyperjax.data.feeds.feed import Batch, Feed, keep_on_device, stored_shape
 from hyperjax.data.images.loading import fits_on_device, resident_pixels
 from hyperjax.data.order import host_positions
-from hyperjax.data.sources.examples import listed
+from hyperjax.data.sources.splits import listed
 from hyperjax.errors import UserError
 
 

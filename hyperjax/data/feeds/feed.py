@@ -16,14 +16,15 @@ from hyperjax.data.images.views import Shape, View
 
 
 class Batch(NamedTuple):
-    """One device's share of a step's examples.
+    """One device's shard of a step's examples.
 
     Attributes:
         images: Augmented, in [0, 1]; or rows of features, if the split holds those.
         labels: Indices into the split's class names.
         keys: One for each example, from (seed, step, position), for dropout.
         mask: False on padding. None for a feed that never pads.
-        patches: With CutMix, the label of each image's patch, and the share that it covers.
+        patches: With CutMix, the label of each image's patch, and the fraction that it covers.
+        targets: The probabilities that a head is to give. The training step adds them.
     """
 
     images: Float[Array, "n h w c"]
@@ -31,6 +32,7 @@ class Batch(NamedTuple):
     keys: PRNGKeyArray
     mask: Bool[Array, " n"] | None = None
     patches: tuple[Int[Array, " n"], Float[Array, " n"]] | None = None
+    targets: Float[Array, "n classes"] | None = None
 
 
 class Feed(NamedTuple):
@@ -39,7 +41,7 @@ class Feed(NamedTuple):
     Attributes:
         resident: NumPy arrays to put on every device, once.
         inputs: Given the first step, yields for each step NumPy arrays whose leading axis is this
-            host's share of the global batch. Close it to stop any worker processes.
+            host's shard of the global batch. Close it to stop any worker processes.
         batch: A pure function of `resident`, one device's slice of the inputs, and the step's key,
             which is the same on all devices.
     """
@@ -84,8 +86,8 @@ def make_batch(
     # Neighbours swap patches, since they share a device however many devices there are.
     partners = np.arange(len(labels)) ^ 1
     paste = functools.partial(paste_patch, chance=augmentation.cutmix)
-    images, shares = jax.vmap(paste)(images, images[partners], keys[:, 2])
-    return Batch(images, labels, keys[:, 1], patches=(labels[partners], shares))
+    images, areas = jax.vmap(paste)(images, images[partners], keys[:, 2])
+    return Batch(images, labels, keys[:, 1], patches=(labels[partners], areas))
 
 
 def stored_shape(split: Split, augmentation: Augmentation) -> Shape:
@@ -95,7 +97,7 @@ def stored_shape(split: Split, augmentation: Augmentation) -> Shape:
     """
     height, width, channels = split.images.shape[1:]
     if augmentation.resized_crop:
-        sample = split.pictures.sample(32)
+        sample = split.stored.sample(32)
         sizes = [sample.read(index, 2 * max(height, width)).size for index in range(len(sample))]
         widest, tallest = np.max(sizes, axis=0).tolist()
         height, width = min(tallest, 2 * height), min(widest, 2 * width)
@@ -107,7 +109,7 @@ def keep_on_device(
 ) -> tuple[PyTree, Callable[..., Batch]]:
     """Arrays for the device, and a function of them, indices, positions and a key to a batch."""
     if augmentation.resized_crop:
-        images, aspects = decode_all(split.pictures, View(stored))
+        images, aspects = decode_all(split.stored, View(stored))
     else:
         images, aspects = split.images[:], None
     shape = split.images.shape[1:]

@@ -22,16 +22,16 @@ from hyperjax.data import order
 from hyperjax.data.dataset import Split
 from hyperjax.data.feeds.augmentation import CROP_DRAWS, Augmentation, crop_box
 from hyperjax.data.feeds.feed import Batch, Feed, make_batch
-from hyperjax.data.images.loading import Images
-from hyperjax.data.images.pictures import Pictures
-from hyperjax.data.images.threads import available_cores
+from hyperjax.data.images.loading import ResizedImages
+from hyperjax.data.images.stored import StoredImages
 from hyperjax.data.images.views import Shape, resample
 from hyperjax.errors import UserError
+from hyperjax.threads import available_cores
 
 MOST_WORKERS = 32
 # Workers decode pieces of a batch, so that their memory does not grow with the batch.
 PIECE = 32
-STAND_INS = 3  # to try for an unreadable image, before taking the disk itself to be gone
+STAND_INS = 3  # other images to try for an unreadable one, before the run is stopped
 
 logger = logging.getLogger(__name__)
 
@@ -44,12 +44,12 @@ def streamed_feed(
     shape = height, width, channels
     positions = order.host_positions(batch_size)
     pieces = np.array_split(positions, math.ceil(len(positions) / PIECE))
-    images = RandomCrops(split.pictures, shape, seed) if augmentation.resized_crop else split.images
-    if isinstance(images, np.ndarray) or split.pictures.state is None:
-        workers = 0  # Each would need its own copy of images that are in memory.
+    images = RandomCrops(split.stored, shape, seed) if augmentation.resized_crop else split.images
+    if isinstance(images, np.ndarray) or split.stored.cache_key is None:
+        workers = 0  # Each worker would need its own copy of images that are in memory.
     elif workers is None:
         workers = min(available_cores() - 1, MOST_WORKERS)
-    split.pictures.fetch()
+    split.stored.fetch()
     reader = _Reader(images, len(split.labels), seed, batch_size, pieces)
 
     def inputs(first_step: int) -> Generator[PyTree, None, None]:
@@ -76,13 +76,13 @@ def streamed_feed(
 class RandomCrops:
     """Random resized crops at full resolution, each decided by its place in the stream."""
 
-    pictures: Pictures
+    stored: StoredImages
     shape: Shape
     seed: int
 
     def crop(self, index: int, place: int) -> UInt8[np.ndarray, "h w c"]:
         # The smallest crop has about a quarter of the image's side.
-        image = self.pictures.read(index, at_least=4 * max(self.shape[:2]))
+        image = self.stored.read(index, at_least=4 * max(self.shape[:2]))
         draws = order.generator(self.seed, order.CROPS, place).random_sample(CROP_DRAWS)
         left, top, width, height = crop_box(draws, image.width / image.height, np)
         box = np.minimum([left, top, left + width, top + height], 1) * (image.size * 2)
@@ -93,7 +93,7 @@ class RandomCrops:
 class _Reader:
     """What a worker does: from the number of a piece to its pixels, as rows, and its indices."""
 
-    images: Images | RandomCrops
+    images: ResizedImages | RandomCrops
     count: int
     seed: int
     batch_size: int
@@ -109,7 +109,7 @@ class _Reader:
         return np.stack(pixels).reshape(len(indices), -1), np.array(read, np.int32)
 
     def _read(self, index: int, place: int, stand_ins: int = STAND_INS) -> tuple[np.ndarray, int]:
-        """All files were whole at the start. One that is damaged since must not end the run."""
+        """Read an image, or the next if its file was damaged after the run checked it."""
         assert not isinstance(self.images, np.ndarray)
         try:
             if isinstance(self.images, RandomCrops):
@@ -144,7 +144,7 @@ def _start(reader: _Reader, first_step: int, workers: int, image_bytes: int) -> 
 
 
 def _fits_in_shared_memory(size: int) -> bool:
-    """A container has 64 MB of it by default, and a worker that overruns that is killed."""
+    """A container has 64 MB of shared memory by default, and kills a worker that needs more."""
     return not Path("/dev/shm").exists() or shutil.disk_usage("/dev/shm").free > 2 * size
 
 

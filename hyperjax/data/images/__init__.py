@@ -1,1 +1,1 @@
-"""From stored images to arrays: decoding, views and the cache."""
+"""From stored images to arrays: decoding, checking and resizing."""

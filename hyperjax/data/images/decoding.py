@@ -26,14 +26,14 @@ UPRIGHT = {  # What undoes each EXIF orientation.
 #: The values that become black and white, in images of more than 8 bits.
 PixelRange = tuple[float, float]
 
-# Pillow would refuse a whole picture for a colour profile or a comment of over 1 MB.
+# Pillow would refuse a whole image for a colour profile or a comment of over 1 MB.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 
 def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Image:
     """Decode an image. A large JPEG may come out smaller, with sides of `at_least` or more.
 
-    Its `info` has its "name", and its "full_size" from before that.
+    The result's `info` has the image's "name", and its "full_size" in the file.
     """
     try:
         # Given a path, Pillow would map an uncompressed TIFF and scramble it if it is rotated.
@@ -61,9 +61,9 @@ def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Ima
 
 
 def as_displayed(image: Image.Image) -> Image.Image:
-    """Upright, on a white page, as greyscale or RGB. A deep image stays deep: see `eight_bits`."""
+    """The image upright, on white, as greyscale or RGB. Deep pixels wait for `eight_bits`."""
     image.load()  # This turns a TIFF upright, and drops its orientation.
-    # Not `ImageOps.exif_transpose`: it rewrites the other tags, and fails on malformed ones.
+    # `ImageOps.exif_transpose` would rewrite the other tags, and fail on malformed ones.
     with contextlib.suppress(Exception):  # Without a readable orientation, it stays as it is.
         image = image.transpose(UPRIGHT[image.getexif()[ExifTags.Base.Orientation]])
     if is_deep(image):
@@ -76,6 +76,7 @@ def as_displayed(image: Image.Image) -> Image.Image:
 
 
 def is_deep(image: Image.Image) -> bool:
+    """Whether the image has more than 8 bits a pixel."""
     return image.mode.startswith(("I", "F"))
 
 
@@ -119,5 +120,5 @@ def to_levels(pixels: np.ndarray, pixel_range: PixelRange) -> UInt8[np.ndarray, 
             f"An image of floats from 0 to 1 would be black, since the training images run from "
             f"{low:g} to {high:g}. Save all images on one scale."
         )
-    shares = np.nan_to_num((pixels - low) / (high - low))
-    return np.rint(np.clip(shares, 0, 1) * 255).astype(np.uint8)
+    fractions = np.nan_to_num((pixels - low) / (high - low))
+    return np.rint(np.clip(fractions, 0, 1) * 255).astype(np.uint8)

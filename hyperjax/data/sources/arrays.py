@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from hyperjax.data.images.pictures import ArrayPictures, Pictures
-from hyperjax.data.sources.examples import Examples, Parts
-from hyperjax.data.sources.tables import composed
+from hyperjax.data.images.stored import ArrayImages, StoredImages
+from hyperjax.data.sources.splits import StoredSplit, StoredSplits
+from hyperjax.data.sources.tables.text import composed
 from hyperjax.errors import UserError
 
 _DARKEST_PEAK = 16  # Floats that stay below this, and are not from 0 to 1, have been normalised.
 
 
-class FeatureRows(ArrayPictures):
+class FeatureRows(ArrayImages):
     """Another network's features, which stand in for images of one pixel and many channels."""
 
-    def in_eight_bits(self, pixel_range: object) -> Pictures:
+    def in_eight_bits(self, pixel_range: object) -> StoredImages:
         return self
 
 
@@ -36,7 +36,7 @@ def as_features(array: np.ndarray, where: str, width: int | None = None) -> np.n
     return rows[:, None, None]
 
 
-def read_digits() -> Parts:
+def read_digits() -> StoredSplits:
     """1,797 handwritten digits of 8 x 8 pixels. Every fifth of each class is for testing."""
     from sklearn.datasets import load_digits
 
@@ -47,20 +47,20 @@ def read_digits() -> Parts:
         is_test[np.flatnonzero(labels == digit)[4::5]] = True
     names, origin = tuple("0123456789"), "scikit-learn's digits"
     return {
-        part: Examples(ArrayPictures(images[rows]), labels[rows], names, origin)
-        for part, rows in (("train", ~is_test), ("test", is_test))
+        split: StoredSplit(ArrayImages(images[rows]), labels[rows], names, origin)
+        for split, rows in (("train", ~is_test), ("test", is_test))
     }
 
 
-def as_examples(
+def as_split(
     images: np.ndarray, labels: np.ndarray, origin: str, names: dict[int, str], is_features: bool
-) -> Examples:
-    """A class is named by its label, unless `names` has that."""
+) -> StoredSplit:
+    """Arrays as a split. A class is named by `names`, or else by its label."""
     values, indices = np.unique(labels, return_inverse=True)
     class_names = tuple(names.get(value, composed(str(value))) for value in values.tolist())
     first_label = min(names, default=None)
-    return Examples(
-        (FeatureRows if is_features else ArrayPictures)(images),
+    return StoredSplit(
+        (FeatureRows if is_features else ArrayImages)(images),
         indices.astype(np.int32),
         class_names,
         origin,
@@ -71,7 +71,7 @@ def as_examples(
 def as_images(array: np.ndarray, where: str, deep: bool | None) -> np.ndarray:
     """A batch of images with channels last: as uint8, unless they are `deep`.
 
-    None takes them as deep if their values need more than 8 bits.
+    If `deep` is None, they are deep when their values need more than 8 bits.
     """
     shape = array.shape
     if array.ndim == 3:
@@ -105,7 +105,7 @@ def as_images(array: np.ndarray, where: str, deep: bool | None) -> np.ndarray:
 
 
 def check_last_channel(images: np.ndarray, where: str) -> None:
-    """A second or fourth channel is read as opacity, which would lose a band of measurements."""
+    """Refuse a second or fourth channel that holds data, since it would be read as opacity."""
     if images.shape[-1] in (2, 4):
         last = images[..., -1]
         if images.dtype != np.uint8 or np.mean((last == 0) | (last == 255)) < 0.5:

@@ -4,17 +4,16 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from hyperjax.data.images.pictures import FilePictures
-from hyperjax.data.sources.examples import (
-    PART_NAMES,
-    Examples,
-    Parts,
-    Reading,
+from hyperjax.data.images.stored import FileImages
+from hyperjax.data.sources.splits import (
+    SPLIT_NAMES,
+    StoredSplit,
+    StoredSplits,
     listed,
-    part_in,
     report_left_out,
+    split_in,
 )
-from hyperjax.data.sources.tables import composed, readable
+from hyperjax.data.sources.tables.text import composed, readable
 from hyperjax.errors import UserError
 
 EXTENSIONS = (
@@ -40,7 +39,7 @@ def existing(path: str) -> Path:
 
 
 def entries(folder: Path) -> list[os.DirEntry[str]]:
-    """What a person sees in a folder, in the same order on every system."""
+    """A folder's entries without hidden and system files, in the same order on every system."""
     try:
         found = [e for e in os.scandir(folder) if e.name[0] != "." and e.name.lower() not in LITTER]
     except OSError as error:
@@ -84,7 +83,7 @@ def image_files(folder: Path) -> list[str]:
     return images
 
 
-def read_classes(root: Path, folders: list[tuple[str, Path]]) -> Examples:
+def read_classes(root: Path, folders: list[tuple[str, Path]]) -> StoredSplit:
     """The images at any depth in folders under `root`, each given with the name of its class."""
     names, classes, others, empty = [], [], [], []
     for class_name, folder in folders:
@@ -98,7 +97,7 @@ def read_classes(root: Path, folders: list[tuple[str, Path]]) -> Examples:
     if empty:
         raise UserError(f"In {root}, these class folders have no images: {listed(empty)}.")
     report_left_out(root, others, "files that are not images")
-    return Examples.named(FilePictures(root, names), classes, root)
+    return StoredSplit.named(FileImages(root, names), classes, root)
 
 
 def class_folders(folder: Path) -> list[tuple[str, Path]]:
@@ -113,29 +112,29 @@ def class_folders(folder: Path) -> list[tuple[str, Path]]:
     return [(readable(path.name), path) for path in found]
 
 
-def part_folders(root: Path, format_1: bool = False) -> dict[str, Path]:
-    """The folders of `root` that are parts of a data set. None, if they are its classes."""
+def split_folders(root: Path) -> dict[str, Path]:
+    """The folders of `root` that are splits of a data set. It is empty if they are its classes."""
     everything = subfolders(root)
-    exact = {f: PART_NAMES[f.name.lower()] for f in everything if f.name.lower() in PART_NAMES}
-    named = {f: part for f in everything if (part := part_in(f.name)) and not format_1} or exact
-    others = [f for f in everything if f not in named and (format_1 or has_images(f))]
+    exact = {f: SPLIT_NAMES[f.name.lower()] for f in everything if f.name.lower() in SPLIT_NAMES}
+    named = {f: split for f in everything if (split := split_in(f.name))} or exact
+    others = [f for f in everything if f not in named and has_images(f)]
     # Beside bus/ and car/, a train/ with no folders in it is a class, as is test_tube/ among many.
-    are_several = len(set(named.values())) > 1 and len(others) < len(named) and not format_1
-    is_alone = not others and (len(named) == 1 or format_1)
+    are_several = len(set(named.values())) > 1 and len(others) < len(named)
+    is_alone = not others and len(named) == 1
     has_classes = len(others) < 3 and any(
         len(subfolders(folder)) > 1 or subfolders(folder) == [folder / folder.name]
-        for folder, part in named.items()
-        if part == "train"
+        for folder, split in named.items()
+        if split == "train"
     )
     if not (are_several or is_alone or has_classes or any(map(subfolders, exact))):
         return {}
-    parts: dict[str, Path] = {}
-    for folder, part in named.items():
-        has_rival = list(named.values()).count(part) > 1
-        is_outranked = folder not in exact and has_rival and {part, "test"} & set(exact.values())
-        if not is_outranked and parts.setdefault(part, folder) != folder:
-            raise UserError(f"Both {parts[part]} and {folder} could be the {part} data.")
-    return parts
+    splits: dict[str, Path] = {}
+    for folder, split in named.items():
+        has_rival = list(named.values()).count(split) > 1
+        is_outranked = folder not in exact and has_rival and {split, "test"} & set(exact.values())
+        if not is_outranked and splits.setdefault(split, folder) != folder:
+            raise UserError(f"Both {splits[split]} and {folder} could be the {split} data.")
+    return splits
 
 
 def is_wrapper(outer: Path, inner: Path) -> bool:
@@ -145,7 +144,7 @@ def is_wrapper(outer: Path, inner: Path) -> bool:
 
 
 def unwrapped(folder: Path) -> Path:
-    """seg_train/seg_train/ or train/images/, as archives leave them, is the part's own folder."""
+    """The inner folder of seg_train/seg_train/ or train/images/, as archives leave them."""
     match subfolders(folder):
         case [inner] if inner.name in (folder.name, "images") and is_wrapper(folder, inner):
             return inner
@@ -153,42 +152,41 @@ def unwrapped(folder: Path) -> Path:
 
 
 def has_class_folders(root: Path) -> bool:
-    parts = part_folders(root)
-    folder = parts.get("train") or next(iter(parts.values()), root)
+    splits = split_folders(root)
+    folder = splits.get("train") or next(iter(splits.values()), root)
     return sum(map(has_images, subfolders(unwrapped(folder)))) > 1
 
 
-def read_folders(root: Path, reading: Reading) -> Parts:
+def read_folders(root: Path) -> StoredSplits:
     """Class folders, in `root` itself or in its train/, val/ and test/."""
-    parts = part_folders(root, reading.format_1)
-    if not parts:
+    splits = split_folders(root)
+    if not splits:
         classes = class_folders(root)
-        if not reading.format_1 and any(len(part_folders(folder)) > 1 for _, folder in classes):
+        if any(len(split_folders(folder)) > 1 for _, folder in classes):
             raise UserError(
                 f"A folder in {root} has its own training and test folders. Arrange them as "
                 "train/CLASS and test/CLASS, or give one of them as the data."
             )
         return {"train": read_classes(root, classes)}
-    others = [folder.name for folder in subfolders(root) if folder not in parts.values()]
-    if list(parts) == ["train"] and (
+    others = [folder.name for folder in subfolders(root) if folder not in splits.values()]
+    if list(splits) == ["train"] and (
         rivals := [name for name in others if has_images(root / name)]
     ):
         raise UserError(
-            f"{root} has {listed(rivals)} beside {parts['train'].name!r}. Name the folder of "
-            f"test images 'test' or 'val'; or if these are classes, rename {parts['train']}."
+            f"{root} has {listed(rivals)} beside {splits['train'].name!r}. Name the folder of "
+            f"test images 'test' or 'val'; or if these are classes, rename {splits['train']}."
         )
     report_left_out(root, others, "folders other than train, val and test")
     loose = [entry.name for entry in entries(root) if is_image(entry.name)]
     report_left_out(root, loose, "images that are in no class folder")
-    if not reading.format_1:
-        parts = {part: unwrapped(folder) for part, folder in parts.items()}
+    splits = {split: unwrapped(folder) for split, folder in splits.items()}
     # ImageNet and competitions come with a test/ whose labels are secret.
-    if len(parts) > 1 and "test" in parts and _is_unlabelled(parts["test"]):
-        name = parts.pop("test").relative_to(root)
+    if len(splits) > 1 and "test" in splits and _is_unlabelled(splits["test"]):
+        name = splits.pop("test").relative_to(root)
         report_left_out(root, [name], "a test folder with no classes, which --predict can classify")
-    for folder in parts.values():
+    for folder in splits.values():
         report_data_files(folder, [entry.name for entry in entries(folder) if entry.is_file()])
-    return {part: read_classes(folder, class_folders(folder)) for part, folder in parts.items()}
+    return {split: read_classes(folder, class_folders(folder)) for split, folder in splits.items()}
 
 
 def _is_unlabelled(folder: Path) -> bool:

@@ -6,7 +6,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from hyperjax.data.sources import arrays
-from hyperjax.data.sources.examples import PART_WORDS, Parts, Reading, listed
+from hyperjax.data.sources.splits import SPLIT_WORDS, ReadOptions, StoredSplits, listed
 from hyperjax.errors import UserError
 
 #: A pair of images and labels, or such a pair for each of "train", "validation" and "test".
@@ -32,22 +32,22 @@ def holds_features(source: Arrays) -> bool:
         return False
 
 
-def read_arrays(source: Arrays, reading: Reading) -> Parts:
+def read_arrays(source: Arrays, options: ReadOptions) -> StoredSplits:
     pairs = source if isinstance(source, Mapping) else {"train": source}
-    names = {PART_WORDS.get(str(name).lower(), ""): name for name in pairs}
+    names = {SPLIT_WORDS.get(str(name).lower(), ""): name for name in pairs}
     if "" in names or len(names) < len(pairs):
         raise UserError(
-            f"The parts of the data are train, validation and test, not {listed(pairs)}."
+            f"The splits of the data are train, validation and test, not {listed(pairs)}."
         )
-    parts, deep = {}, reading.deep
-    for part in sorted(names, key=lambda part: part != "train"):
-        pair, where = pairs[names[part]], f"The array of {part}"
+    splits, deep = {}, options.deep
+    for split in sorted(names, key=lambda split: split != "train"):
+        pair, where = pairs[names[split]], f"The array of {split}"
         if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise UserError(f"The {part} data must be a pair: (images, labels).")
+            raise UserError(f"The {split} data must be a pair: (images, labels).")
         try:
             pixels, values = map(np.asarray, pair)
         except ValueError as error:
-            raise UserError(f"The {part} images must all have one shape: {error}") from None
+            raise UserError(f"The {split} images must all have one shape: {error}") from None
         if is_features := holds_features(source):
             images = arrays.as_features(pixels, f"{where} features")
         else:
@@ -57,5 +57,5 @@ def read_arrays(source: Arrays, reading: Reading) -> Parts:
         # pandas keeps text as Python objects.
         values = np.array(values.tolist()) if values.dtype == object else values
         labels = arrays.as_labels(values, f"{where} labels", len(images))
-        parts[part] = arrays.as_examples(images, labels, describe(source), {}, is_features)
-    return parts
+        splits[split] = arrays.as_split(images, labels, describe(source), {}, is_features)
+    return splits

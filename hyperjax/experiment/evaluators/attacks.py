@@ -62,8 +62,10 @@ class Attacks(Evaluator):
     def budget(self, context: Context) -> Budget:
         """The paper's MNIST settings for greyscale images, and its CIFAR ones for colour."""
         paper = MNIST_BUDGET if context.run.preprocessing.shape[-1] == 1 else CIFAR_BUDGET
-        pairs = zip(dataclasses.asdict(paper), dataclasses.astuple(self)[1:], strict=True)
-        return dataclasses.replace(paper, **{name: x for name, x in pairs if x is not None})
+        given = {"epsilons": self.epsilons, "steps": self.pgd_steps, "restarts": self.restarts}
+        given |= {"margin_steps": self.margin_steps, "queries": self.square_queries}
+        changes: dict[str, Any] = {name: x for name, x in given.items() if x is not None}
+        return dataclasses.replace(paper, **changes)
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         count = len(context.test.labels[: self.attack_images])
@@ -105,7 +107,7 @@ def logits_of(forward: Callable, images: jax.Array) -> jax.Array:
 
 
 def epsilon_label(epsilon: float) -> str:
-    """ε as papers write it: a share of a pixel's range, or grey levels when it is small.
+    """ε as papers write it: a fraction of a pixel's range, or grey levels when it is small.
 
     >>> epsilon_label(0.2), epsilon_label(0.8 / 255)
     ('0.2', '0.8/255')
@@ -140,8 +142,10 @@ def attack_comparison(figure: Figure, groups: Mapping[str, Sequence[Values]]) ->
 def _under_attack(runs: Sequence[Values], attack: str) -> Samples:
     samples: dict[float, list[float]] = {}
     for run in runs:
-        for epsilon, share in zip([0, *run["epsilons"]], [run["clean"], *run[attack]], strict=True):
-            samples.setdefault(epsilon, []).append(share)
+        for epsilon, accuracy in zip(
+            [0, *run["epsilons"]], [run["clean"], *run[attack]], strict=True
+        ):
+            samples.setdefault(epsilon, []).append(accuracy)
     return samples
 
 

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hyperjax import data
-from hyperjax.experiment import parts
-from hyperjax.experiment.record import read_results
-from hyperjax.experiment.run import Run, code_to_load
-from hyperjax.experiment.scored_data import ScoredData, scored_data
+from hyperjax.experiment import registry
+from hyperjax.experiment.run.run import Run, code_to_load
+from hyperjax.experiment.run.scored_data import ScoredData, scored_data
+from hyperjax.experiment.workdir.results import read_results
 from hyperjax.hashing import digest
+from hyperjax.sampling import sample_rows
 
 
 @dataclasses.dataclass
@@ -19,7 +20,7 @@ class Context:
     run: Run
     source: data.Source | None = None  # of the test images, if not the run's own
     seed: int = 0
-    loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)  # what evaluators share
+    loaded: dict[Any, Any] = dataclasses.field(default_factory=dict)  # what several evaluators load
 
     @cached_property
     def scored(self) -> ScoredData:
@@ -42,13 +43,13 @@ class Context:
     def identity(self) -> dict[str, Any]:
         """What every result depends on."""
         run = self.run
-        code = parts.hashes(code_to_load(run.record))
+        code = registry.source_hashes(code_to_load(run.record))
         return {
             "step": run.step,
             "finished": read_results(run.workdir) is not None,
             "weights": run.checksum,
             "run": digest(run.record.digest(), run.class_names, run.preprocessing, code),
-            "data": self.scored.source,
+            "data": self.scored.hash,
         }
 
     @cached_property
@@ -57,5 +58,5 @@ class Context:
         return self.run.notes + self.scored.notes
 
     def sample(self, available: int, count: int | None) -> np.ndarray:
-        """Seeded indices. A test set may be sorted by class, so its first rows would not do."""
-        return np.random.default_rng(self.seed).permutation(available)[:count]
+        """Random rows. A test set may be sorted by class, so its first rows would not do."""
+        return sample_rows(available, count, self.seed)

@@ -1,4 +1,4 @@
-"""What every evaluator has."""
+"""The base class of evaluators, their results and their options."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -30,7 +30,7 @@ class Result(NamedTuple):
 class Evaluator:
     """Subclass it, and write `measure`. A subclass's fields are its options."""
 
-    #: Of its file, `NAME.json`. By default the class's own, in lower case.
+    #: It names the file `NAME.json`. By default it is the class's name in lower case.
     name: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
@@ -73,6 +73,6 @@ def option(meaning: str, default: Any = None, parse: Callable[[Any], Any] = whol
 
 
 def list_option(meaning: str, default: Any = (), parse: Callable[[str], Any] = str) -> Any:
-    """The same for a flag that takes several values, each read by `parse`."""
+    """An `option` whose flag takes several values, each read by `parse`."""
     metadata = {"help": f"{meaning} Separate with commas", "parse": parse, "is_list": True}
     return dataclasses.field(default=default, metadata=metadata)

@@ -8,7 +8,7 @@ from hyperjax.evaluation import Space, evaluate_geometry
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Result
 from hyperjax.experiment.evaluators.outliers import WithOutliers
-from hyperjax.experiment.run import Run
+from hyperjax.experiment.run.run import Run
 from hyperjax.report import disk
 from hyperjax.report.canvas import Plot
 from hyperjax.report.curves import training_curves

@@ -49,7 +49,7 @@ class Hierarchy(Evaluator):
 
     def sheet(self, values: Values) -> Sheet:
         pairs = zip(values["levels"], values["accuracy"], strict=True)
-        row = {f"Right {level} (%)": Cell(share) for level, share in pairs}
+        row = {f"Right {level} (%)": Cell(accuracy) for level, accuracy in pairs}
         row["Mistake severity ↓"] = plain(values["severity"])
         row["The same by chance"] = plain(values["severity_by_chance"])
         row["Correlation with the tree ↑"] = plain(values["correlation"])
@@ -79,10 +79,12 @@ def confusion(
     order = np.lexsort(ancestors.T)
     place, edges = np.argsort(order), np.linspace(0, classes, min(classes, _MOST_CELLS) + 1)
     counts, *_ = np.histogram2d(place[labels], place[predictions], [edges, edges])
-    shares = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
-    # On a root scale, or the diagonal would hide the mistakes.
-    image = axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 100), extent=(0, classes, classes, 0))
-    figure.colorbar(image, shrink=0.6, label="Share of the true class's images (%)")
+    percentages = 100 * counts / np.maximum(counts.sum(1, keepdims=True), 1)
+    # The colours follow the square root, since the diagonal would otherwise hide the mistakes.
+    image = axes.imshow(
+        percentages, "Blues", PowerNorm(0.5, 0, 100), extent=(0, classes, classes, 0)
+    )
+    figure.colorbar(image, shrink=0.6, label="Fraction of the true class's images (%)")
 
     named = 0 if classes <= _NAMED_ROWS else _level_to_show(taxonomy, _NAMED_ROWS)
     handles = {}

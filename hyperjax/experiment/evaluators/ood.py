@@ -6,10 +6,10 @@ import statistics
 import numpy as np
 
 from hyperjax.evaluation import ood
-from hyperjax.experiment import reference
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Result
 from hyperjax.experiment.evaluators.outliers import Outliers, WithOutliers
+from hyperjax.experiment.run import known_images
 from hyperjax.report.sheets import Cell, Sheet, Values, count
 
 MOST_NOISE = 4000
@@ -30,12 +30,12 @@ class Detection(WithOutliers):
 
     def measure(self, context: Context) -> Result:
         run, known = context.run, context.outputs
-        directions = reference.training_directions(run)
-        inliers = reference.scores(run, known.logits, known.features, directions)
+        directions = known_images.training_directions(run)
+        inliers = known_images.scores(run, known.logits, known.features, directions)
 
         def score(name: str, outliers: Outliers, rows: np.ndarray) -> ood.Scores:
             outputs = run.on_inputs(outliers.take(rows), name)
-            return reference.scores(run, outputs.logits, outputs.features, directions)
+            return known_images.scores(run, outputs.logits, outputs.features, directions)
 
         results = {
             name: ood.evaluate_ood(

@@ -15,15 +15,15 @@ from hyperjax.report.tables import printable
 
 
 class Outliers(NamedTuple):
-    images: data.Images
+    images: data.ResizedImages
     inverted: bool = False
 
     def take(self, rows: np.ndarray) -> np.ndarray:
         return 255 - self.images[rows] if self.inverted else self.images[rows]
 
-    def fingerprint(self) -> str:
+    def content_hash(self) -> str:
         if isinstance(self.images, data.LazyImages):
-            return digest(self.images.pictures.checksums)
+            return digest(self.images.stored.checksums)
         return digest(self.images)
 
 
@@ -36,11 +36,11 @@ class WithOutliers(Evaluator):
     ood_inverted: Sequence[str] = list_option("Outliers in negative, as for Omniglot beside MNIST.")
 
     def depends_on(self, context: Context) -> dict[str, Any]:
-        sets = {name: each.fingerprint() for name, each in self.outliers(context).items()}
+        sets = {name: each.content_hash() for name, each in self.outliers(context).items()}
         return {"seed": context.seed, "outliers": sets}
 
     def outliers(self, context: Context) -> dict[str, Outliers]:
-        """By the last part of their paths, or the whole if two would have the same name."""
+        """Each set by its file name, or by its whole path if two have the same name."""
         outliers, run = {}, context.run
         sources = {"": self.ood, "cropped": self.ood_cropped, "inverted": self.ood_inverted}
         for change, paths in sources.items():

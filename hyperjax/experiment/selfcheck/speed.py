@@ -10,11 +10,8 @@ from jaxtyping import PyTree
 from ml_collections import ConfigDict
 
 from hyperjax import parallel
-from hyperjax.experiment import stepping
-from hyperjax.experiment.frozen import Frozen
-from hyperjax.experiment.network import network_of
-from hyperjax.experiment.prepare import prepare
-from hyperjax.experiment.workdir import check_hosts_agree
+from hyperjax.experiment.starting.start import prepare
+from hyperjax.experiment.workdir.lock import check_hosts_agree
 from hyperjax.training.loop import run_steps
 
 _DOUBLINGS = 12  # at most, of the number of steps that are timed
@@ -24,16 +21,16 @@ def check_speed(config: ConfigDict, seconds: float) -> str:
     """It fails if the data cannot be read or the step cannot run. Slow input is only reported."""
     with tempfile.TemporaryDirectory() as no_run:
         plan = parallel.together(lambda: prepare(config, no_run))
-    check_hosts_agree(plan.record)
-    variables = stepping.first_variables(plan)
-    feed, stages = stepping.stages(plan, Frozen.of(plan.record, network_of(plan.record), variables))
+    check_hosts_agree(plan.record, plan.manifest)
+    variables = plan.first_variables()
+    feed, stages = plan.stages(plan.run(variables).frozen)
     with contextlib.closing(feed.inputs(0)) as inputs:
         first = parallel.together(lambda: next(inputs))
         reading = _seconds_per_step(_read(inputs), seconds)
-    at_once = stepping.steps_per_dispatch(config)
+    at_once = plan.steps_per_dispatch
     pauses = run_steps(  # at the images' full size, on the same inputs again and again
         {0: stages[max(stages)]},
-        stepping.first_state(plan, variables),
+        plan.first_state(variables),
         feed.resident,
         itertools.repeat(first),
         pauses=(at_once * 2**power for power in itertools.count()),

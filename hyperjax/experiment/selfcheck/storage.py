@@ -10,7 +10,7 @@ from etils import epath
 
 from hyperjax import files, parallel
 from hyperjax.errors import UserError
-from hyperjax.experiment.workdir import check_shared
+from hyperjax.experiment.workdir.lock import check_shared
 from hyperjax.training import checkpoints
 
 _LENGTH = 2**21

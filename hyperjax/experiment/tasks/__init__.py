@@ -1,6 +1,1 @@
-"""What a run learns: each task has its checks, its data, its loss and its score in one file."""
-
-TASKS = {
-    "classification": "hyperjax.experiment.tasks.classification:Classification",
-    "fewshot": "hyperjax.experiment.tasks.fewshot:FewShot",
-}
+"""The shipped tasks. Each has its checks, its data and its score in one file."""

@@ -14,11 +14,12 @@ from hyperjax.errors import UserError
 from hyperjax.evaluation.fewshot import episode_accuracy
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Evaluator, Result, option
-from hyperjax.experiment.run import Run
-from hyperjax.experiment.tasks.task import Curvature, Task
+from hyperjax.experiment.task import Model, Task
+from hyperjax.experiment.train_step import Curvature
+from hyperjax.experiment.workdir.record import Record
 from hyperjax.models import Outputs, prototype_logits
 from hyperjax.report.sheets import Cell, Sheet, Values, count
-from hyperjax.training.step import Metrics
+from hyperjax.training.state import Metrics
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Episodes(Evaluator):
     episodes: int | None = option("Few-shot episodes. By default the run's.")
 
     def measure(self, context: Context) -> Result:
-        return Result(score_episodes(context.run, context.test, **dataclasses.asdict(self)))
+        return Result(
+            score_episodes(
+                context.run.config, context.run, context.test, **dataclasses.asdict(self)
+            )
+        )
 
     def sheet(self, values: Values) -> Sheet:
         row = {
@@ -76,8 +81,8 @@ class FewShot(Task):
     def load_data(self, source: data.Source | None, **options: Any) -> data.Dataset:
         return data.load_fewshot_dataset(self.config.data.name, source, **options)
 
-    def load_test_set(self, run: Run, source: data.Source) -> tuple[data.Split, Any, bool]:
-        return *super().load_test_set(run, source)[:2], True  # its classes are set apart
+    def load_test_set(self, record: Record, source: data.Source) -> tuple[data.Split, Any, bool]:
+        return *super().load_test_set(record, source)[:2], True  # Its classes are set apart.
 
     def feed(self, split: data.Split) -> data.Feed:
         return data.episode_feed(split, self.augmentation, **self.training_episode)
@@ -89,28 +94,32 @@ class FewShot(Task):
         def nearness(points: Array, c: Curvature = None) -> Array:
             return prototype_logits(points, shot, c, self.config.fewshot.temperature)
 
-        logits = self.with_gain(nearness, episode, c) if self.with_gain else nearness(episode, c)
+        logits = self.with_gain(nearness, episode, c)
 
         def of_queries(rows: Array) -> Array:
             return rows.reshape(way, shot + queries, -1)[:, shot:].reshape(way * queries, -1)
 
         outputs = Outputs(logits.reshape(-1, way), *map(of_queries, outputs[1:]))
-        return self.classification_loss(outputs, jnp.repeat(jnp.eye(way), queries, axis=0), c)
+        targets = jnp.repeat(jnp.eye(way), queries, axis=0)
+        return super().loss(outputs, batch._replace(targets=targets), c)
 
-    def score(self, run: Run, split: data.Split, part: str) -> dict[str, float]:
-        scores = score_episodes(run, split, episodes=self.config.fewshot[f"{part}_episodes"])
-        return {key: scores[key] for key in ("accuracy", "interval")} | {
-            "count": scores["episodes"]
-        }
+    def score(self, run: Model, split: data.Split, name: str) -> dict[str, float]:
+        scores = score_episodes(
+            self.config, run, split, episodes=self.config.fewshot[f"{name}_episodes"]
+        )
+        accuracy, interval = scores["accuracy"], scores["interval"]
+        return {"accuracy": accuracy, "interval": interval, "count": scores["episodes"]}
 
     def majority_accuracy(self, train: data.Split, split: data.Split) -> float:
         return 1 / self.config.fewshot.way  # An episode has as many queries of each class.
 
 
-def score_episodes(run: Run, split: data.Split, **changes: int | None) -> dict[str, Any]:
+def score_episodes(
+    config: Any, run: Model, split: data.Split, **changes: int | None
+) -> dict[str, Any]:
     """Mean accuracy and its 95% interval. `changes` are way, shot, queries or episodes."""
-    settings = _test_episode(run.config) | {k: v for k, v in changes.items() if v is not None}
-    indices = data.draw_episodes(split, **settings, seed=run.config.seed)
+    settings = _test_episode(config) | {k: v for k, v in changes.items() if v is not None}
+    indices = data.draw_episodes(split, **settings, seed=config.seed)
     embeddings = run.on_inputs(split.images, "embed").embeddings
     c = None if run.network.c is None else run.curvature
     accuracy, interval = episode_accuracy(

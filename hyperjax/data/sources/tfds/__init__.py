@@ -1,0 +1,1 @@
+"""TensorFlow Datasets (TFDS): preparing a data set, and reading its files."""

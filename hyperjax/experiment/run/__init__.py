@@ -1,0 +1,1 @@
+"""A trained network, and the data that it is scored on."""

@@ -1,0 +1,1 @@
+"""All that happens before the first step: checking the config, and planning the run."""

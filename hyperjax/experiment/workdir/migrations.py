@@ -1,0 +1,152 @@
+"""Work directories of formats 1 and 2, read as the present format. No other module knows them."""
+
+import contextlib
+import dataclasses
+import io
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from etils import epath
+from ml_collections import ConfigDict
+
+from hyperjax.data import Dataset, Preprocessing
+from hyperjax.data.classification import read_source, with_training_classes
+from hyperjax.data.images.decoding import is_deep, nominal_peak
+from hyperjax.data.images.survey import survey
+from hyperjax.data.preprocessing import assemble, hash_of, resize
+from hyperjax.data.sources import arrays, folders, npz
+from hyperjax.data.sources.splits import SPLIT_NAMES, ReadOptions, StoredSplits
+from hyperjax.data.sources.tables import taxonomies
+from hyperjax.data.splitting import draw_splits
+from hyperjax.errors import UserError
+from hyperjax.experiment.workdir.manifest import FILE, Manifest, SeenImages
+from hyperjax.hashing import Checksums
+
+FORMAT_VERSION = 3
+
+Json = dict[str, Any]
+
+
+def migrate(version: int, config: Json, facts: Json) -> None:
+    """Rewrite a stored config, and the facts under its "run", so that they mean what they did."""
+    if version < 3:
+        facts["hashes"] = facts.pop("fingerprints")
+        for key in ("contents", "first_format"):  # The list of images replaces both.
+            facts.pop(key, None)
+        _keep_the_plain_head(config["model"], facts)
+        _make_optimiser_groups(config["train"], len(facts["class_names"]))
+
+
+def _keep_the_plain_head(model: Json, facts: Json) -> None:
+    """`model.feature_norm` chose a second constant factor on the features, before training."""
+    model.pop("feature_norm", None)
+    model["feature_scale"] = model.get("feature_scale", 1.0) * facts.pop("norm_factor", 1)
+    model["standardize"] = False
+
+
+def _make_optimiser_groups(train: Json, classes: int) -> None:
+    """Formats 1 and 2 have the head's rate and decay, and factors that give the other groups'."""
+    rate, decay = train["learning_rate"], train["weight_decay"]
+    fraction = min(classes / (train.pop("tuned_classes", None) or classes), 1)
+    rest = {"learning_rate": rate * fraction, "weight_decay": decay / fraction}
+    backbone = {
+        "learning_rate": rate * train.pop("backbone_rate_scale"),
+        "weight_decay": decay if train.pop("decay_backbone", True) else 0.0,
+    }
+    muon_rate, ball_scale = train.pop("muon_learning_rate", None), train.pop("ball_rate_scale", 1)
+    train |= rest
+    train["groups"] = {
+        "backbone": {key: value for key, value in backbone.items() if value != rest[key]},
+        "filters": {"learning_rate": muon_rate if train["optimizer"] == "muon" else None},
+        "head": {"optimizer": None, "learning_rate": None, "weight_decay": None},
+        "ball": {"learning_rate": None if ball_scale == 1 else rate * fraction * ball_scale},
+    }
+
+
+def seen_images(workdir: epath.Path, suffix: str = "") -> SeenImages | None:
+    """Format 2 has `seen.npy` and `trained.npy`, and after a warm start both with "_before"."""
+    with contextlib.suppress(OSError, ValueError, EOFError):
+        paths = (workdir / f"{name}{suffix}.npy" for name in SeenImages._fields)
+        return SeenImages(*(np.load(io.BytesIO(path.read_bytes())) for path in paths))
+    return None
+
+
+def list_images(
+    workdir: epath.Path,
+    config: ConfigDict,
+    inputs: Preprocessing,
+    path: Any,
+    read: Callable[[Checksums], Dataset],
+) -> tuple[Dataset, Manifest]:
+    """The data of a run with no list of images, and that list. `read` is today's reader."""
+    stored = json.loads((workdir / "config.json").read_text())
+    version, facts = stored["format_version"], stored["run"]
+    before = seen_images(workdir, "_before") if config.model.init_from else SeenImages()
+    if version > 2 or before is None:
+        raise UserError(f"{workdir} has lost its {FILE if version > 2 else 'seen_before.npy'}.")
+    if facts.get("first_format", version) == 1 and config.task == "classification":
+        dataset = _as_format_1_read_it(config, inputs, path, facts["class_names"])
+    else:
+        dataset = read(before.seen)
+    manifest = Manifest.of(dataset, before)
+    trained = (seen_images(workdir) or manifest.seen).trained
+    is_same = np.isin(manifest.splits["train"].checksums, trained).all()
+    if dataset.data_hash != facts["fingerprints"]["data"] or not is_same:
+        raise UserError(f"The data has changed since {workdir} was trained.")
+    return dataset, manifest
+
+
+def _as_format_1_read_it(
+    config: ConfigDict, inputs: Preprocessing, path: str | None, class_names: list[str]
+) -> Dataset:
+    """It knew fewer layouts, scaled deep pixels as a viewer does, and ignored copies of images."""
+    settings, classes, taxonomy = config.data, tuple(class_names), None
+    if path:
+        source = with_training_classes(_format_1_splits(root := folders.existing(path)), None, path)
+        with contextlib.suppress(UserError):
+            taxonomy = taxonomies.of_data(settings.taxonomy, root, classes)
+    else:
+        source, taxonomy = read_source(settings.name, None, ReadOptions(), settings.tfds_dir, None)
+    if path and survey(images := source["train"].stored).used_range:
+        peaks = {nominal_peak(x) for x in map(images.read, range(len(images))) if is_deep(x)}
+        inputs = dataclasses.replace(
+            inputs, pixel_range=(0, max(peaks)) if len(peaks) == 1 else None
+        )
+    splits = resize({k: split._replace(class_names=classes) for k, split in source.items()}, inputs)
+    fraction, seed = settings.validation_fraction, config.seed
+    drawn = draw_splits(
+        splits, classes, fraction, seed, groups_of=lambda x: np.arange(len(x.labels))
+    )
+    taxonomy = None if taxonomy and taxonomy.coarse else taxonomy  # Every name was a class.
+    return dataclasses.replace(assemble(drawn, inputs, hash_of(source)), taxonomy=taxonomy)
+
+
+def _format_1_splits(root: Path) -> StoredSplits:
+    """Only the exact names of splits counted, in folders, in files and in arrays."""
+    if not (files := npz.npz_files(root)):
+        inner = folders.subfolders(root)
+        named = {SPLIT_NAMES[f.name.lower()]: f for f in inner if f.name.lower() in SPLIT_NAMES}
+        named = {name: f for name, f in named.items() if folders.subfolders(f)} or {"train": root}
+        return {
+            name: folders.read_classes(f, folders.class_folders(f)) for name, f in named.items()
+        }
+    found: dict[str, dict] = defaultdict(dict)
+    files = [file for file in files if file.stem.lower() in SPLIT_NAMES] or files
+    for file, key, array in npz.all_arrays(files):
+        words = f"{key}_{file.stem.replace('-', '_')}".lower().split("_")
+        name = next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), "train")
+        if role := npz.ROLES.get(
+            "_".join(w for w in key.lower().split("_") if w not in SPLIT_NAMES)
+        ):
+            found[name][role] = array
+    splits = {}
+    for name, pair in found.items():
+        if len(pair) == 2:
+            images = arrays.as_images(pair["images"], str(root), deep=False)
+            labels = arrays.as_labels(pair["labels"], str(root), len(images))
+            splits[name] = arrays.as_split(images, labels, str(root), {}, is_features=False)
+    return splits

@@ -1,0 +1,66 @@
+"""A finished run's `results.json`, and what it says in words."""
+
+import json
+from typing import Any
+
+from etils import epath
+from scipy.special import bdtrc
+
+from hyperjax.errors import UserError
+
+ABOUT_SCORES = ("count", "interval", "overlap", "majority_accuracy")
+
+
+def read_results(workdir: epath.Path) -> dict[str, Any] | None:
+    """What a finished run scored, or None if it has not finished."""
+    if not (path := workdir / "results.json").exists():
+        return None
+    try:
+        results = json.loads(path.read_text())
+        scores = scores_in(results).values()
+        if not (results["steps"] > 0 and scores and all(0 <= score <= 1 for score in scores)):
+            raise ValueError("its steps or scores cannot be right")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UserError(
+            f"{path} is damaged ({error}). Delete it, and the run's train command writes it again."
+        ) from error
+    return results
+
+
+def scores_in(results: dict[str, Any]) -> dict[str, float]:
+    """The task's scores among a run's results, such as "test_accuracy"."""
+    return {
+        key: value
+        for key, value in results.items()
+        if key.startswith(("test_", "validation_")) and key.split("_", 1)[1] not in ABOUT_SCORES
+    }
+
+
+def failure_to_learn(results: dict[str, Any]) -> str | None:
+    """A sentence for a run whose score does not show that it beats a constant answer."""
+    split = "test" if "test_accuracy" in results else "validation"
+    if (majority := results.get(f"{split}_majority_accuracy")) is None:
+        return None
+    accuracy, count = results[f"{split}_accuracy"], results[f"{split}_count"]
+    if interval := results.get(f"{split}_interval"):
+        is_better = accuracy - interval > majority
+    else:  # The chance of so many right answers, at the majority's accuracy, is under 5%.
+        is_better = bdtrc(round(accuracy * count) - 1, count, majority) < 0.05
+    if is_better:
+        return None
+    comparison = "no better than" if accuracy <= majority else "within chance of"
+    return (
+        f"This run has not been shown to learn: its {split} accuracy of {accuracy:.2%} is "
+        f"{comparison} the {majority:.2%} of always answering the commonest class."
+    )
+
+
+def outcome(results: dict[str, Any], unit: str, workdir: epath.Path) -> str:
+    """The last words of a run. `unit` is what its task counts."""
+    key, value = next(iter(scores_in(results).items()))
+    line = f"{key.replace('_', ' ').capitalize()} {value:.2%}"
+    if "test_count" in results:
+        line += f" on {results['test_count']:,} {unit}"
+    if overlap := results.get("test_overlap"):
+        line += f" ({overlap:,} test images are also training images)"
+    return "\n".join(filter(None, [f"{line}. The run is in {workdir}", failure_to_learn(results)]))
