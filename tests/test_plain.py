@@ -69,9 +69,13 @@ def module_program(module, x, **options):
 
 def backbone_program(backbone, size=32):
     training = models.Training(jax.random.split(KEY, 8))
-    has_mode = "training" in inspect.signature(backbone.__call__).parameters
-    options = {"training": training} if has_mode else {}
-    return module_program(backbone, abstract(8, size, size, 3), **options)
+    return module_program(backbone, abstract(8, size, size, 3), training=training)
+
+
+def vit_program():
+    """The forward pass only: in JAX 0.12, the derivative of `lax.erf` itself works on bits."""
+    vit, images = ViT(depth=1), abstract(8, 32, 32, 3)
+    return jax.make_jaxpr(vit.apply)(jax.eval_shape(vit.init, KEY, images), images)
 
 
 def optimiser_program(optimiser):
@@ -99,7 +103,7 @@ PROGRAMS = {
     "resnet": lambda: backbone_program(models.ResNet()),
     "wrn": lambda: backbone_program(models.WideResNet(10, 2, dropout=0.3)),
     "vgg16": lambda: backbone_program(VGG16(), 224),
-    "vit": lambda: backbone_program(ViT(depth=1)),
+    "vit": vit_program,
     "sgd": lambda: optimiser_program(optim.riemannian_sgd(0.1, 0.9)),
     "adam": lambda: optimiser_program(optim.riemannian_adam(0.1)),
     "muon": lambda: optimiser_program(optim.muon(0.1)),
