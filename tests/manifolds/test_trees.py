@@ -10,6 +10,8 @@ from sklearn.metrics import average_precision_score
 
 from hyperjax.manifolds import trees
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 RANDOM = np.random.default_rng(0)
 ORDER = RANDOM.permutation(40)  # so that parents do not come first
 PARENTS = np.array([-1, *(ORDER[RANDOM.integers(i)] for i in range(1, 40))])[np.argsort(ORDER)]

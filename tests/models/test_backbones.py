@@ -8,9 +8,11 @@ from hyperjax.models import Conv4, LeNet, ResNet, SpeedNet, WideResNet, whitenin
 from hyperjax.models.vgg import VGG16
 from hyperjax.models.vit import ViT
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 
 def shapes(backbone, size, channels=3):
-    images = jnp.zeros((2, size, size, channels))
+    images = jax.ShapeDtypeStruct((2, size, size, channels), np.float32)
     return jax.eval_shape(backbone.init_with_output, jax.random.key(0), images)
 
 
@@ -54,8 +56,10 @@ def test_speednet_has_the_stated_layers_at_any_size(size, channels):
 
 
 def test_speednets_filters_start_as_the_identity():
-    params = jax.jit(SpeedNet(2).init)(jax.random.key(0), jnp.zeros((1, 8, 8, 3)))["params"]
-    kernel = np.asarray(params["group2"]["conv1"]["kernel"])
+    def one_kernel(key):  # XLA then compiles the random draws of no other layer.
+        return SpeedNet(2).init(key, jnp.zeros((1, 8, 8, 3)))["params"]["group2"]["conv1"]["kernel"]
+
+    kernel = np.asarray(jax.jit(one_kernel)(jax.random.key(0)))
     np.testing.assert_array_equal(kernel[1, 1, :, :2], np.eye(2))
     assert np.count_nonzero(kernel[..., :2]) == 2
     assert kernel[..., 2:].all() and np.abs(kernel[..., 2:]).max() < 18**-0.5

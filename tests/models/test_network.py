@@ -10,6 +10,8 @@ from hyperjax.models import LeNet, Network, Training, prototype_logits
 from hyperjax.models.prototypes import Prototypes
 from hyperjax.nn import PoincareMLR
 
+pytestmark = pytest.mark.usefixtures("quick_compilation")
+
 BRIGHTNESS = np.logspace(-2, 1.5, 6).reshape(-1, 1, 1, 1)
 IMAGES = np.float32(np.random.default_rng(0).random((6, 16, 16, 1)) * BRIGHTNESS)
 TRAINING = Training(jax.random.split(jax.random.key(2), 6))

@@ -49,6 +49,7 @@ def test_it_is_the_papers_head_on_standardised_features(c, r, learned):
     assert_allclose(logits, expected, rtol=2e-5, atol=2e-6)
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def losses(head, features):
     variables, optimiser = head.init(KEY, features, train=False), riemannian_adam(0.15)
 
