@@ -34,7 +34,7 @@ def compiled_step(name: str, size: int, classes: int) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         settings = write_images(folder, classes, size, classes) | {"model.dtype": "bfloat16"}
         plan = prepare(load_config(name, settings)[1])
-    (feed, stages), state = plan.stages().state_shapes(plan)
+    (feed, stages), state = plan.stages(), plan.state_shapes()
     step = stages[max(stages)]
 
     gpu = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")

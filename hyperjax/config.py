@@ -42,6 +42,8 @@ def default_config() -> ConfigDict:
     data.validation_fraction = 0.0  # fraction of the training images held out for tuning
     data.image_size = placeholder(int)  # None: the images' own if all have one up to 256, or 64
     data.crop_fraction = 1.0  # of the shorter side, to keep; None: the pretrained model's
+    data.fit = "crop"  # or "pad" or "squash", which show the whole of a wide or tall image
+    data.train_on_all = False  # a last fit for use, on the test images too; it has no test score
     data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
 
     augment = config.augment = ConfigDict()
@@ -107,6 +109,7 @@ def default_config() -> ConfigDict:
     train.decay_factor = 0.1  # "step"
     train.loss = "cross_entropy"
     train.loss_args = {}
+    train.class_weight = placeholder(str)  # "balanced": each class counts as much as any other
     train.label_smoothing = 0.0
     train.radius_penalty = 0.0  # adds this times |embedding|² to the loss (the paper's Eq. 13)
     # Where only a standardised head trains, it adds this times |weights|² over the number of

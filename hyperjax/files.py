@@ -6,7 +6,7 @@ import json
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from etils import epath
@@ -34,18 +34,25 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: epath.Path, content: bytes) -> None:
-    """Replace the whole file at once."""
+@contextlib.contextmanager
+def writing(path: epath.Path) -> Iterator[BinaryIO]:
+    """A stream whose content replaces the whole file at once."""
     if is_remote(path):  # An object appears only when its upload is complete.
-        path.write_bytes(content)
-        return
-    with replacing(Path(path)) as partial:
-        partial.write_bytes(content)
+        yield (content := io.BytesIO())
+        path.write_bytes(content.getvalue())
+    else:
+        with replacing(Path(path)) as partial, partial.open("wb") as stream:
+            yield stream
+
+
+def write_bytes(path: epath.Path, content: bytes) -> None:
+    with writing(path) as stream:
+        stream.write(content)
 
 
 def write_arrays(path: epath.Path, **arrays: Any) -> None:
-    np.savez(content := io.BytesIO(), allow_pickle=False, **arrays)
-    write_bytes(path, content.getvalue())
+    with writing(path) as stream:
+        np.savez(stream, allow_pickle=False, **arrays)
 
 
 def read_arrays(path: epath.Path) -> dict[str, np.ndarray]:

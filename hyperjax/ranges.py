@@ -32,6 +32,8 @@ _RULES: dict[str, Rule] = {
     "seed": (lambda x: 0 <= x < 2**31, "from 0 to 2**31 - 1"),
     "data.validation_fraction": _BELOW_ONE,
     "data.crop_fraction": _UP_TO_ONE,
+    "data.fit": _one_of("crop", "pad", "squash"),
+    "train.class_weight": _one_of("balanced"),
     "data.workers": _NOT_NEGATIVE,
     "augment.pad": _NOT_NEGATIVE,
     "augment.jitter": _BELOW_ONE,

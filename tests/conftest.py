@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import socket
@@ -15,6 +16,7 @@ from hyperjax.models import convolution
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many small objects, and few of them cycles.
 
 ROOT = Path(__file__).parent.parent
 

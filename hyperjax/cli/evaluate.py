@@ -128,12 +128,14 @@ def _predict(workdir: str) -> None:
             columns["Sure of"] = arrays["nodes"]
         if "unknown" in arrays:
             columns["Unknown"] = np.where(arrays["unknown"], "yes", "no")
-        confidences = map(percent, arrays["probabilities"].max(-1))
-        rows = list(zip(*columns.values(), confidences, strict=True))
-        note = f"and {more:,} more" if (more := len(rows) - SHOWN_PREDICTIONS) > 0 else ""
+        confidences = map(percent, arrays["probabilities"][:SHOWN_PREDICTIONS].max(-1))
+        rows = list(zip(*columns.values(), confidences, strict=False))
+        note = f"and {more:,} more" if (more := len(arrays["files"]) - len(rows)) else ""
         header = [*columns, "Probability (%)"]
-        tables.append(Table("Predictions", header, rows[:SHOWN_PREDICTIONS], note, len(columns)))
+        tables.append(Table("Predictions", header, rows, note, len(columns)))
     _show(tables, folder / "predictions.csv", folder / "predictions.npz")
+    if "unreadable" in arrays:
+        raise UserError("\n".join(["These files were left out.", *arrays["unreadable"]]))
 
 
 def _settings(own_options: dict[str, str]) -> Settings:

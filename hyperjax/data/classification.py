@@ -7,6 +7,7 @@ import numpy as np
 
 from hyperjax import ranges
 from hyperjax.data.dataset import Dataset, Preprocessing, Split
+from hyperjax.data.images.stored import join
 from hyperjax.data.preprocessing import assemble, choose_preprocessing, hash_of, options_for, resize
 from hyperjax.data.sources import arrays, folders, memory, npz
 from hyperjax.data.sources.memory import Source
@@ -19,6 +20,7 @@ from hyperjax.data.sources.splits import (
     report_left_out,
 )
 from hyperjax.data.sources.tables import taxonomies
+from hyperjax.data.sources.tables.labels import check_one_label_each
 from hyperjax.data.sources.tfds import datasets as tfds
 from hyperjax.data.splitting import draw_splits
 from hyperjax.data.taxonomy import Taxonomy
@@ -34,11 +36,13 @@ def load_dataset(
     crop_fraction: float,
     validation_fraction: float,
     seed: int,
+    fit: str = "crop",
     tfds_dir: str | None = None,
     channels: int | None = None,
     preprocessing: Preprocessing | None = None,
     seen: Checksums = NO_CHECKSUMS,
     taxonomy: str | None = None,
+    train_on_all: bool = False,
 ) -> Dataset:
     """Load labelled images.
 
@@ -52,11 +56,13 @@ def load_dataset(
         validation_fraction: The fraction of each training class to hold out. At 0, the validation
             split is the data's own, if it has one besides its test split.
         seed: Chooses the images that are held out.
+        fit: "crop", "pad" or "squash", for images of other proportions than the input's.
         tfds_dir: Where TFDS keeps its data. None is TFDS's default.
         channels: 1 or 3. None is 1 for greyscale data and 3 for colour.
         preprocessing: That of a trained run. It replaces what the data and the sizes would give.
         seen: The hashes of images that shaped the initial weights, and so cannot test them.
         taxonomy: A CSV file with the tree over the classes. None looks for one beside the data.
+        train_on_all: Make training images of all splits, and set none aside for a test.
 
     >>> digits = load_dataset(
     ...     "digits", None, image_size=None, crop_fraction=1.0, validation_fraction=0.0, seed=0
@@ -66,15 +72,20 @@ def load_dataset(
     """
     ranges.check("data.validation_fraction", validation_fraction)
     source, tree = read_source(name, path, options_for(preprocessing), tfds_dir, taxonomy)
-    train = source["train"]
+    data_hash, train = hash_of(source), source["train"]
+    if train.is_from_table:
+        check_one_label_each(train.class_names, train.origin)
+    if train_on_all:
+        source = {
+            "train": (train := _joined([train, *(source[k] for k in source if k != "train")]))
+        }
     preprocessing = choose_preprocessing(
-        train.stored, image_size, crop_fraction, channels, preprocessing
+        train.stored, image_size, crop_fraction, fit, channels, preprocessing
     )
     class_names = tuple(tree.nodes(0)) if tree else train.class_names
-    splits = draw_splits(
-        resize(source, preprocessing), class_names, validation_fraction, seed, seen
-    )
-    dataset = assemble(splits, preprocessing, hash_of(source), seed, seen)
+    given = resize(source, preprocessing)
+    splits = draw_splits(given, class_names, validation_fraction, seed, seen, not train_on_all)
+    dataset = assemble(splits, preprocessing, data_hash, seed, seen)
     return dataclasses.replace(dataset, taxonomy=tree, first_label=train.first_label)
 
 
@@ -84,7 +95,7 @@ def read_source(
     """The source's own splits, all labelled with the training classes, and the tree over those."""
     superclasses, root, where = None, None, name
     if path:
-        (splits, root), where = _read(path, options), memory.describe(path)
+        (splits, root), where = read_splits(path, options), memory.describe(path)
     elif name == "digits":
         splits = arrays.read_digits()
     else:
@@ -109,6 +120,18 @@ def with_training_classes(splits: StoredSplits, tree: Taxonomy | None, where: st
         else _without_coarse_labels(split, tree).with_classes(classes, name)
         for name, split in splits.items()
     }
+
+
+def _joined(splits: list[StoredSplit]) -> StoredSplit:
+    """One split of them all, with the classes of the first."""
+    labels, subjects = np.concatenate([split.labels for split in splits]), splits[0].subjects
+    numbers = [split.subjects.numbers for split in splits if split.subjects]
+    return splits[0]._replace(
+        stored=join([split.stored for split in splits]),
+        labels=labels,
+        origin=" and ".join(dict.fromkeys(split.origin for split in splits)),
+        subjects=subjects and subjects._replace(numbers=np.concatenate(numbers)),
+    )
 
 
 def _training_split(splits: StoredSplits, where: str) -> StoredSplit:
@@ -136,7 +159,7 @@ def load_test_set(
         beside it, or else the one given; and whether the images were set apart from training.
     """
     options = options_for(preprocessing)._replace(some_classes=True, first_label=first_label)
-    splits, root = _read(path, options)
+    splits, root = read_splits(path, options)
     taxonomy = taxonomies.of_data(None, root, class_names) or taxonomy
     if taxonomy and len(taxonomy.lineages) < len(class_names):
         raise UserError(f"The taxonomy in {root} has no rows for {listed(taxonomy.coarse)}.")
@@ -148,7 +171,7 @@ def load_test_set(
 
 def load_support(path: Source, preprocessing: Preprocessing) -> Split:
     """A few labelled images of each of some new classes: all, or their training split."""
-    splits, _ = _read(path, options_for(preprocessing))
+    splits, _ = read_splits(path, options_for(preprocessing))
     support = splits.pop("train", None) or splits.pop(next(iter(splits)))
     report_left_out(memory.describe(path), list(splits), "splits that are not for training")
     if len(support.class_names) < 2:
@@ -163,7 +186,7 @@ def holds_features(source: Source | None) -> bool:
     return npz.holds_features(npz.npz_files(folders.existing(source)))
 
 
-def _read(source: Source, options: ReadOptions) -> tuple[StoredSplits, Path | None]:
+def read_splits(source: Source, options: ReadOptions) -> tuple[StoredSplits, Path | None]:
     """The labelled splits, and the file or folder that really holds them."""
     if memory.is_arrays(source):
         return memory.read_arrays(source, options), None
@@ -181,4 +204,5 @@ def _without_coarse_labels(split: StoredSplit, taxonomy: Taxonomy | None) -> Sto
     names = np.array(split.class_names)[split.labels]
     if not len(rows := np.flatnonzero(~np.isin(names, coarse))):
         raise UserError(f"No image in {split.origin} is labelled with a class to score it by.")
-    return StoredSplit.named(split.stored.subset(rows), names[rows].tolist(), split.origin)
+    kept = StoredSplit.named(split.stored.subset(rows), names[rows].tolist(), split.origin)
+    return kept._replace(subjects=split.subjects and split.subjects.take(rows))

@@ -1,18 +1,21 @@
 """What the loaders return."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 from jaxtyping import Int, UInt64
 
 from hyperjax.data.images.decoding import PixelRange
-from hyperjax.data.images.loading import LazyImages, ResizedImages
+from hyperjax.data.images.loading import LazyImages, ResizedImages, take
 from hyperjax.data.images.stored import ArrayImages, StoredImages
-from hyperjax.data.images.views import CentreCrop
-from hyperjax.data.sources.splits import listed
+from hyperjax.data.images.survey import pixel_hashes
+from hyperjax.data.images.views import CentreCrop, Padded, View
+from hyperjax.data.sources.splits import Groups, Subjects, joined_groups, listed
 from hyperjax.data.taxonomy import Taxonomy
 from hyperjax.hashing import row_checksums
+
+_NOTABLE_CROP = 0.1
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Preprocessing:
         pixel_range: The values that are black and white in images of more than 8 bits. None if
             the training data had no such images.
         takes_features: The inputs are another network's features, as float32 of shape (1, 1, d).
+        fit: "crop" keeps the centre. "pad" and "squash" keep the whole image, at any fraction.
     """
 
     shape: tuple[int, int, int]
@@ -35,6 +39,7 @@ class Preprocessing:
     std: tuple[float, ...]
     pixel_range: PixelRange | None = None
     takes_features: bool = False
+    fit: str = "crop"
 
     def __post_init__(self) -> None:
         # A stored run comes back from JSON with lists in place of tuples.
@@ -43,8 +48,10 @@ class Preprocessing:
                 object.__setattr__(self, name, tuple(values))
 
     @property
-    def view(self) -> CentreCrop:
-        return CentreCrop(self.shape, self.crop_fraction)
+    def view(self) -> View:
+        if self.fit == "crop":
+            return CentreCrop(self.shape, self.crop_fraction)
+        return {"pad": Padded, "squash": View}[self.fit](self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +65,7 @@ class Split:
         class_names: In the order of the labels.
         originals: The images before they were scaled and cropped, if they were.
         origin: Where they came from, in words.
+        subjects: Which images show one subject, if a label table says so.
     """
 
     images: ResizedImages
@@ -65,6 +73,7 @@ class Split:
     class_names: tuple[str, ...]
     originals: StoredImages | None = field(default=None, repr=False)
     origin: str = "memory"
+    subjects: Subjects | None = None
 
     @property
     def stored(self) -> StoredImages:
@@ -75,23 +84,30 @@ class Split:
 
     @cached_property
     def image_hashes(self) -> UInt64[np.ndarray, "kinds n"]:
-        """For each image, a hash of its resized pixels, and last the checksum of its stored bytes.
+        """Hashes of each image's resized pixels, of its own pixels, and last of its stored bytes.
 
-        Lazy images have only the checksum, since hashing their pixels would mean decoding them all.
+        Lazy images lack the first, and those from TFDS the second too, to save decoding them all.
         """
-        checksums = self.stored.checksums
-        if isinstance(self.images, LazyImages) or self.images is getattr(self.stored, "array", 0):
-            return checksums[None]
-        return np.stack([row_checksums(self.images), checksums])
+        stored, is_lazy = self.stored, isinstance(self.images, LazyImages)
+        own = [] if is_lazy and stored.is_uniform else [pixel_hashes(stored)]
+        if is_lazy:
+            return np.stack([*own, stored.checksums])
+        is_unchanged = self.images is getattr(stored, "array", None)
+        resized = stored.checksums if is_unchanged else row_checksums(self.images[:])
+        return np.stack([resized, *own, stored.checksums])
+
+    @property
+    def groups(self) -> Groups:
+        """A number for each image, which is equal for copies and for images of one subject."""
+        copies = self.image_hashes[0]
+        return joined_groups(copies, self.subjects.numbers) if self.subjects else copies
 
     def take(self, indices: Int[np.ndarray, " m"], origin: str | None = None) -> "Split":
         """The examples at `indices`, with the same classes."""
-        stored = self.stored.take(indices)
-        if isinstance(self.images, LazyImages):
-            images: ResizedImages = replace(self.images, stored=stored)
-        else:
-            images = self.images[indices]
-        return Split(images, self.labels[indices], self.class_names, stored, origin or self.origin)
+        stored, images = self.stored.take(indices), take(self.images, indices)
+        subjects = self.subjects and self.subjects.take(indices)
+        labels, origin = self.labels[indices], origin or self.origin
+        return Split(images, labels, self.class_names, stored, origin, subjects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +115,7 @@ class Dataset:
     """A data set, ready for training.
 
     Attributes:
+        test: None only for a run that trains on all the images.
         data_hash: A hash of the source's images and labels, wherever they are stored.
         overlap: How many "test" and "validation" images are equal to a training image.
         taxonomy: The tree over the classes, if there is one. Training labels may name its nodes.
@@ -107,7 +124,7 @@ class Dataset:
 
     train: Split
     validation: Split | None
-    test: Split
+    test: Split | None
     preprocessing: Preprocessing
     data_hash: str
     overlap: dict[str, int]
@@ -134,14 +151,33 @@ class Dataset:
         if pixel_range := self.preprocessing.pixel_range:
             inputs += ", from black at {:g} to white at {:g}".format(*pixel_range)
         lines = [f"{len(names):,} classes: {listed(names)}. {inputs}."]
+        if (lost := self._cropped_away()) >= _NOTABLE_CROP:
+            lines.append(
+                f"  Cropping to that shape hides {lost:.0%} of an image on average. To see all "
+                "of it, set data.fit to pad or squash."
+            )
+        counts = np.bincount(self.train.labels, minlength=len(names))[: len(names)]
+        fewest, most = (f"{counts[k]:,} ({names[k]!r})" for k in (counts.argmin(), counts.argmax()))
+        sizes = f"from {fewest} to {most}" if np.ptp(counts) else f"{counts[0]:,}"
+        lines.append(f"  training images of a class: {sizes}")
         for name, split in self.splits.items():
             lines.append(f"  {name}: {len(split.labels):,} images, {split.origin}")
             if count := self.overlap.get(name):
                 lines[-1] += f"; {count:,} of them are also training images"
         if self.taxonomy:
             levels = enumerate(self.taxonomy.levels)
-            sizes = [f"{len(self.taxonomy.nodes(k)):,} of {name!r}" for k, name in levels]
-            lines.append(f"  taxonomy: {', '.join(sizes)}")
+            nodes = [f"{len(self.taxonomy.nodes(k)):,} of {name!r}" for k, name in levels]
+            lines.append(f"  taxonomy: {', '.join(nodes)}")
             if count := int(np.sum(self.train.labels >= len(names))):
                 lines[-1] += f"; {count:,} training images are labelled above their class"
         return "\n".join(lines)
+
+    def _cropped_away(self) -> float:
+        """The mean fraction of a training image that its proportions leave outside the input."""
+        inputs = self.preprocessing
+        if inputs.takes_features or inputs.fit != "crop":
+            return 0.0
+        sample = self.train.stored.sample(32)
+        widths, heights = np.transpose([sample.read(k, 64).size for k in range(len(sample))])
+        ratios = widths / heights * inputs.shape[0] / inputs.shape[1]
+        return float(1 - np.minimum(ratios, 1 / ratios).mean())

@@ -27,6 +27,7 @@ def load_fewshot_dataset(
     *,
     image_size: int | None,
     crop_fraction: float,
+    fit: str = "crop",
     tfds_dir: str | None = None,
     channels: int | None = None,
     preprocessing: Preprocessing | None = None,
@@ -69,7 +70,9 @@ def load_fewshot_dataset(
                 f"{listed(sorted(shared))}."
             )
     stored = splits["train"].stored
-    preprocessing = choose_preprocessing(stored, image_size, crop_fraction, channels, preprocessing)
+    preprocessing = choose_preprocessing(
+        stored, image_size, crop_fraction, fit, channels, preprocessing
+    )
     resized = list(map(resize(splits, preprocessing).__getitem__, SPLITS))
     if name == "omniglot" and not is_own:
         resized = list(map(_with_rotations, resized))

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Int
 
 from hyperjax.data.dataset import Preprocessing, Split
-from hyperjax.data.images.stored import ArrayImages, FileImages, StoredImages
+from hyperjax.data.images.stored import ArrayImages, FileImages, StoredImages, join
 from hyperjax.data.sources import arrays, folders, memory, npz
 from hyperjax.data.sources.splits import StoredSplit, StoredSplits, listed
 from hyperjax.data.sources.tfds import datasets as tfds
@@ -52,7 +52,8 @@ def find_listed(
             missing = split.names[~max(hits, key=np.sum)] if hits else split.names
             raise UserError(
                 f"{len(missing):,} of the run's {key} images are not in {where}, or have changed: "
-                f"{listed(name.decode(errors='replace') for name in missing)}."
+                f"{listed(name.decode(errors='replace') for name in missing)}. To train on "
+                "other images, choose another --workdir."
             )
         stored = collections[np.argmax(list(map(np.all, hits)))]
         order = np.argsort(stored.checksums, kind="stable")
@@ -76,7 +77,7 @@ def _collections(
         if images := [n for n in filter(folders.is_image, names) if (root / n).stat().st_size]:
             yield FileImages(root, images)
     elif name == "digits":
-        yield from (split.stored for split in arrays.read_digits().values())
+        yield join([split.stored for split in arrays.read_digits().values()])
     else:
         yield tfds.read_all(name, tfds_dir)
 

@@ -42,6 +42,7 @@ def choose_preprocessing(
     stored: StoredImages,
     image_size: int | None,
     crop_fraction: float,
+    fit: str,
     channels: int | None,
     given: Preprocessing | None,
 ) -> Preprocessing:
@@ -51,6 +52,7 @@ def choose_preprocessing(
     """
     ranges.check("data.image_size", image_size)
     ranges.check("data.crop_fraction", crop_fraction)
+    ranges.check("data.fit", fit)
     if channels not in (None, 1, 3):
         raise UserError(f"Images can have 1 or 3 channels, not {channels}.")
     # Evaluation needs no training image, and a bucket's would all be copied for a sample.
@@ -61,7 +63,7 @@ def choose_preprocessing(
         return Preprocessing((1, 1, width), 1.0, (0.0,) * width, (1.0,) * width, None, True)
     found = survey(stored.sample(SAMPLE) if stored.is_uniform else stored)
     shape = *_input_size(found, image_size), channels or (3 if found.has_colour else 1)
-    return given or Preprocessing(shape, crop_fraction, (), (), found.used_range)
+    return given or Preprocessing(shape, crop_fraction, (), (), found.used_range, fit=fit)
 
 
 def _input_size(found: Survey, wanted: int | None) -> tuple[int, int]:
@@ -73,20 +75,20 @@ def _input_size(found: Survey, wanted: int | None) -> tuple[int, int]:
 def resize(source: StoredSplits, preprocessing: Preprocessing) -> dict[str, Split]:
     """Each split, with its images as the network gets them."""
     splits = {}
-    for name, (stored, labels, class_names, origin, _) in source.items():
+    for name, (stored, labels, class_names, origin, _, subjects, _) in source.items():
         check_inputs(preprocessing, stored, origin)
         stored = stored.in_eight_bits(preprocessing.pixel_range)
         images = view_all(stored, preprocessing.view)
         if name == "train" and not preprocessing.mean:
             _check_contrast(images[:: math.ceil(len(images) / SAMPLE)])
-        elif name != "train" and isinstance(images, LazyImages) and stored.cache_key:
+        elif name != "train" and isinstance(images, LazyImages) and stored.is_uniform:
             survey(stored)  # Otherwise a damaged image would show only once training had ended.
-        splits[name] = Split(images, labels, class_names, stored, origin)
+        splits[name] = Split(images, labels, class_names, stored, origin, subjects)
     return splits
 
 
 def assemble(
-    splits: tuple[Split, Split | None, Split],
+    splits: tuple[Split, Split | None, Split | None],
     preprocessing: Preprocessing,
     data_hash: str,
     seed: int = 0,
@@ -97,7 +99,7 @@ def assemble(
     if not preprocessing.mean:
         preprocessing = _with_statistics(preprocessing, train.images, seed)
     trained = hashes_of(train)
-    test = _unseen(test, seen, trained) if len(seen) else test
+    test = _unseen(test, seen, trained) if test and len(seen) else test
     scored = {"validation": validation, "test": test}
     overlap = {name: int(is_among(each, trained).sum()) for name, each in scored.items() if each}
     return Dataset(train, validation, test, preprocessing, data_hash, overlap)

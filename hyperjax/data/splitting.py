@@ -1,21 +1,18 @@
-"""Drawing validation and test images, and keeping copies of an image on one side of a split."""
+"""Drawing validation and test images, and keeping copies and subjects on one side of a split."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
 
 import numpy as np
-from jaxtyping import Bool, Integer
+from jaxtyping import Bool
 
 from hyperjax.data import order
 from hyperjax.data.dataset import Split
-from hyperjax.data.sources.splits import report_left_out
+from hyperjax.data.sources.splits import Groups, listed, logger, report_left_out
 from hyperjax.errors import UserError
 from hyperjax.hashing import NO_CHECKSUMS, Checksums
 
 TEST_FRACTION = 0.2  # of each class, for data that comes with no test images
-
-#: One number for each image. Images with equal numbers stay on one side of a drawn split.
-Groups = Integer[np.ndarray, " n"]
 
 
 def draw_splits(
@@ -24,8 +21,9 @@ def draw_splits(
     validation_fraction: float,
     seed: int,
     seen: Checksums = NO_CHECKSUMS,
-    groups_of: Callable[[Split], Groups] = lambda split: split.image_hashes[0],
-) -> tuple[Split, Split | None, Split]:
+    with_test: bool = True,
+    groups_of: Callable[[Split], Groups] = lambda split: split.groups,
+) -> tuple[Split, Split | None, Split | None]:
     """The training, validation and test images: the data's own, or else held out of the first.
 
     No test image is drawn from those `seen`. Training labels may go beyond `class_names`, to the
@@ -37,13 +35,24 @@ def draw_splits(
     def divide(split: Split, fraction: float, stream: int, seen: Checksums) -> tuple[Split, Split]:
         random, is_class = order.generator(seed, stream), split.labels < len(class_names)
         is_held = _held_out(split, is_class, groups_of(split), fraction, random, seen)
-        held = split.take(np.flatnonzero(is_held & is_class), f"held out of {split.origin}")
+        origin = f"held out of {split.origin}"
+        if split.subjects:
+            origin += f", with each subject in {listed(split.subjects.columns)} on one side"
+        held = split.take(np.flatnonzero(is_held & is_class), origin)
         kept = split.take(np.flatnonzero(~is_held))
         return kept, dataclasses.replace(held, class_names=class_names)
 
     if test is None:
         validation, test = None, validation
-    if test is None:
+    if test and test.subjects and train.subjects:
+        if count := np.isin(test.subjects.numbers, train.subjects.numbers).sum():
+            logger.warning(
+                "%s test images show a subject in %s that training images show too, so the test "
+                "score may flatter.",
+                f"{count:,}",
+                listed(test.subjects.columns),
+            )
+    elif test is None and with_test:
         train, test = divide(train, TEST_FRACTION, order.TEST, seen)
     if validation_fraction:
         if validation:
@@ -64,7 +73,8 @@ def _held_out(
     _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
     shuffled = np.sort(firsts)[random.permutation(len(firsts))]
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    is_held, is_seen = np.zeros(len(groups), bool), is_among(split, seen)
+    is_held, is_seen = np.zeros((2, len(groups)), bool)
+    is_seen[firsts[group_of[is_among(split, seen)]]] = True  # One seen image rules out its group.
     for members in np.split(by_class, np.cumsum(np.bincount(split.labels[firsts]))[:-1]):
         count = min(max(round(fraction * len(members)), 1), len(members) - 1)
         is_held[members[is_class[members] & ~is_seen[members]][:count]] = True
@@ -74,7 +84,7 @@ def _held_out(
         )
     if not is_held.any():
         raise UserError(
-            "No image can be held out for evaluation: every class has only one, or copies of one."
+            "No image can be held out for evaluation: every class has only one image or subject."
         )
     return is_held[firsts[group_of]]
 

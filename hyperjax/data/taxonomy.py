@@ -28,8 +28,11 @@ class Taxonomy:
     def __post_init__(self) -> None:
         # A stored run comes back from JSON with lists in place of tuples.
         object.__setattr__(self, "lineages", tuple(map(tuple, self.lineages)))
-        for name in ("levels", "coarse"):
-            object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "coarse", tuple(self.coarse))
+        levels: list[str] = []
+        for name in self.levels:  # The classes may be headed "class" as well as Linnaeus's rank.
+            levels.append(f"{name} (level {len(levels)})" if name in levels else name)
+        object.__setattr__(self, "levels", tuple(levels))
         if {len(lineage) for lineage in self.lineages} != {len(self.levels)}:
             raise ValueError("each lineage must have one name for each level")
 

@@ -9,7 +9,7 @@ from jaxtyping import UInt8
 from PIL import Image
 
 from hyperjax.data.dataset import Preprocessing
-from hyperjax.data.images.decoding import as_displayed, eight_bits
+from hyperjax.data.images.decoding import as_displayed, decode, eight_bits
 from hyperjax.data.images.loading import ResizedArray, ResizedImages, decode_all, view_all
 from hyperjax.data.images.stored import ArrayImages, FileImages, StoredImages
 from hyperjax.data.images.views import View, Window
@@ -18,6 +18,7 @@ from hyperjax.data.sources import arrays, folders, npz
 from hyperjax.data.sources.splits import listed
 from hyperjax.data.sources.tfds import datasets as tfds
 from hyperjax.errors import UserError
+from hyperjax.threads import in_threads
 
 
 def load_images(
@@ -26,6 +27,7 @@ def load_images(
     *,
     tfds_dir: str | None = None,
     crop: bool = False,
+    unreadable: list[str] | None = None,
 ) -> tuple[ResizedImages, tuple[str, ...]]:
     """Load images as a run's model expects them, with a name for each.
 
@@ -35,13 +37,16 @@ def load_images(
         preprocessing: The run's.
         tfds_dir: Where TFDS keeps its data.
         crop: Cut the input out of the centre of each image, instead of shrinking the image.
+        unreadable: Given a list, files that cannot be read are left out, and it gets the reasons.
 
     Returns:
         uint8 images (n, h, w, c), lazy if they are many, and their paths or `SOURCE[ROW]`.
     """
     sources = [source] if isinstance(source, str | os.PathLike) else source
     pixel_range = preprocessing.pixel_range
-    stored, names = _read(list(map(os.fspath, sources)), tfds_dir, pixel_range is not None)
+    stored, names = _read(
+        list(map(os.fspath, sources)), tfds_dir, pixel_range is not None, unreadable
+    )
     check_inputs(preprocessing, stored, listed(sources))
     view = Window(preprocessing.shape) if crop else preprocessing.view
     return view_all(stored.in_eight_bits(pixel_range), view), tuple(names)
@@ -83,7 +88,9 @@ def preprocess(
     return np.concatenate([np.empty((0, *view.shape), np.uint8), *batches]).view(ResizedArray)
 
 
-def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[StoredImages, list[str]]:
+def _read(
+    sources: list[str], tfds_dir: str | None, deep: bool, unreadable: list[str] | None
+) -> tuple[StoredImages, list[str]]:
     if not sources:
         raise UserError("No images were given.")
     first = sources[0]
@@ -104,7 +111,20 @@ def _read(sources: list[str], tfds_dir: str | None, deep: bool) -> tuple[StoredI
             raise UserError(f"{path} can be read only on its own, not with other sources.")
         else:
             names.append(str(path))
+    if unreadable is not None:
+        problems = in_threads(_problem, names, "Checking images")
+        unreadable += filter(None, problems)
+        # If none can be read, all are kept, so that reading them raises the reasons.
+        names = [name for name, why in zip(names, problems, strict=True) if not why] or names
     return FileImages(Path(), names), names
+
+
+def _problem(file: str) -> str | None:
+    try:
+        decode(Path(file), file, at_least=1)
+    except UserError as error:
+        return str(error)
+    return None
 
 
 def _is_tfds_name(source: str) -> bool:

@@ -1,6 +1,7 @@
 """A classifier's accuracy and calibration."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,26 @@ def probabilities(logits: Float[np.ndarray, "n classes"]) -> Float[np.ndarray, "
 
 def top1(predictions: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> float:
     return float(np.mean(predictions == labels))
+
+
+def balanced_accuracy(predictions: Int[np.ndarray, " n"], labels: Int[np.ndarray, " n"]) -> float:
+    """The mean, over the classes that have images, of each class's accuracy."""
+    counts = np.bincount(labels)
+    return float(
+        np.mean(np.bincount(labels, predictions == labels)[counts > 0] / counts[counts > 0])
+    )
+
+
+def wilson_interval(accuracy: float, count: int) -> tuple[float, float]:
+    """The 95% interval of an accuracy on `count` independent images (Wilson 1927).
+
+    >>> print("{:.3f} to {:.3f}".format(*wilson_interval(1.0, 13)))
+    0.772 to 1.000
+    """
+    weight = 1.959964**2 / count
+    radius = math.sqrt(weight * accuracy * (1 - accuracy) + weight**2 / 4)
+    low, high = ((accuracy + weight / 2 + sign * radius) / (1 + weight) for sign in (-1, 1))
+    return max(low, 0.0), min(high, 1.0)
 
 
 def check_predictions(
@@ -46,11 +67,13 @@ def evaluate_accuracy(
     labels: Int[np.ndarray, " n"],
     class_names: Sequence[str] | None = None,
     superclasses: ArrayLike | None = None,
+    calibrate: Callable[[np.ndarray], Any] = np.asarray,
 ) -> dict[str, Any]:
-    """Top-1, top-5 and per-class accuracy, and the expected calibration error.
+    """Top-1, balanced, top-5 and per-class accuracy, and the expected calibration error.
 
     With `superclasses`, one for each class, also the fraction of mistakes that stay inside the
     true superclass. A result that does not apply, such as top-5 of three classes, is None.
+    The calibration error is that of the logits after `calibrate`.
 
     >>> evaluate_accuracy(np.array([[2.0, 0.0], [1.0, 0.0]]), np.array([0, 1]))["top1"]
     0.5
@@ -66,8 +89,10 @@ def evaluate_accuracy(
     return {
         "count": len(labels),
         "top1": top1(ranking[:, 0], labels),
+        "interval": wilson_interval(float(correct.mean()), len(labels)),
+        "balanced": balanced_accuracy(ranking[:, 0], labels),
         "top5": float((ranking == labels[:, None]).any(-1).mean()) if classes > 5 else None,
-        **_calibration(probabilities(logits).max(-1), correct),
+        **_calibration(probabilities(np.asarray(calibrate(logits))).max(-1), correct),
         **_hierarchy(labels[~correct], ranking[~correct, 0], superclasses),
         "per_class": [
             {"name": name, "count": int(count), "accuracy": float(hit / count) if count else None}

@@ -12,6 +12,7 @@ from hyperjax.evaluation.spread import mean_and_spread
 
 DRAWS = 10
 INLIERS_PER_OUTLIER = 5
+SMALL_SET = 200  # the fewest outliers in a draw, so that a set no larger than this is used whole
 _BLOCK = 4096
 
 Scores = Mapping[str, Float[np.ndarray, " n"]]
@@ -105,7 +106,7 @@ def detection_metrics(
 
 def draw_outliers(inliers: int, available: int, seed: int = 0) -> Int[np.ndarray, "draws m"]:
     """Ten draws of a fifth as many outliers as inliers, or all of them once if no more exist."""
-    count = max(1, inliers // INLIERS_PER_OUTLIER)
+    count = max(SMALL_SET, inliers // INLIERS_PER_OUTLIER)
     if available <= count:
         return np.arange(available)[None]
     rng = np.random.default_rng(seed)

@@ -4,20 +4,28 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
+from hyperjax.evaluation.calibration import fit_temperature
 from hyperjax.evaluation.geometry import Points
 from hyperjax.manifolds import poincare
-
-# Candidates for the temperature, as multiples of `_median_gap`.
-_TEMPERATURES = np.geomspace(0.1, 10, 41)
 
 
 def centroids(points: Points, labels: Int[np.ndarray, " n"], c: float) -> Float[np.ndarray, "k d"]:
     """The Einstein midpoint of each label's points, in order of label. At c = 0 it is the mean."""
-    members = [points[labels == label] for label in np.unique(labels)]
-    most = max(map(len, members))
-    padded = np.stack([np.pad(each, [(0, most - len(each)), (0, 0)]) for each in members])
-    weights = np.float32(np.arange(most) < np.array(list(map(len, members)))[:, None])
-    return np.asarray(jax.jit(poincare.einstein_midpoint)(padded, c, weights=weights))
+    _, sizes = np.unique(labels, return_counts=True)
+    by_label, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
+    found, scales = (
+        np.empty((len(sizes), points.shape[-1]), np.float32),
+        np.ceil(np.log2(sizes) / 2),
+    )
+    for scale in np.unique(scales):  # Classes are padded only to the largest of a similar size.
+        chosen = scales == scale
+        places = np.arange(sizes[chosen].max())
+        is_member = places < sizes[chosen, None]
+        members = points[by_label[starts[chosen, None] + places * is_member]]
+        found[chosen] = jax.jit(poincare.einstein_midpoint)(
+            members, c, weights=np.float32(is_member)
+        )
+    return found
 
 
 def distances(x: Points, y: Points, c: float) -> Float[np.ndarray, "n m"]:
@@ -33,21 +41,14 @@ def prototype_scores(
     The temperature is the one that best predicts the first example of each class from its others.
     With one example a class, it is the median gap between a query's two smallest distances.
     """
-    from scipy.special import log_softmax
-
     found = distances(queries, centroids(support, labels, c), c)
-    classes, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
+    _, firsts, counts = np.unique(labels, return_index=True, return_counts=True)
     if not (counts > 1).any():
         return -found / _median_gap(found)
     rest = np.delete(np.arange(len(labels)), firsts[counts > 1])
     held_out = distances(support[firsts[counts > 1]], centroids(support[rest], labels[rest], c), c)
-    # Labels are smoothed by Laplace's rule of succession. Otherwise a few right answers would
-    # select the lowest temperature, and the logits would be overconfident.
-    smoothing = 1 / (len(held_out) + 2)
-    targets = (1 - smoothing) * np.eye(len(classes))[counts > 1] + smoothing / len(classes)
-    candidates = _median_gap(held_out) * _TEMPERATURES
-    likelihoods = [np.sum(targets * log_softmax(-held_out / each, -1)) for each in candidates]
-    return -found / candidates[np.argmax(likelihoods)]
+    gap = _median_gap(held_out)
+    return -found / (gap * fit_temperature(-held_out / gap, np.flatnonzero(counts > 1)))
 
 
 def _median_gap(found: Float[np.ndarray, "n k"]) -> float:

@@ -12,7 +12,7 @@ from hyperjax.experiment.evaluators.evaluator import Result
 from hyperjax.experiment.evaluators.result_files import prepare_folder, write_plots
 from hyperjax.experiment.evaluators.settings import Settings
 from hyperjax.experiment.workdir.record import read_record
-from hyperjax.experiment.workdir.results import failure_to_learn, read_results, scores_in
+from hyperjax.experiment.workdir.results import caveats, read_results, scores_in
 from hyperjax.report import comparison
 from hyperjax.report.comparison import Group, Member
 from hyperjax.report.page import Section, render_report
@@ -46,9 +46,7 @@ def compare(
 
     groups = comparison.group(runs)
     sections = [
-        Section(
-            _with_failures(comparison.overview(groups), paths), dict(comparison.curves(groups))
-        ),
+        Section(_with_caveats(comparison.overview(groups), paths), dict(comparison.curves(groups))),
         *_evaluations(groups, evaluated),
         *(Section(table, {}) for table in comparison.differences(groups)),
     ]
@@ -67,9 +65,9 @@ def compare(
     return tables
 
 
-def _with_failures(table: Table, paths: Mapping[str, epath.Path]) -> Table:
-    failures = {name: failure_to_learn(read_results(path) or {}) for name, path in paths.items()}
-    notes = [f"{printable(name)}: {failure}" for name, failure in failures.items() if failure]
+def _with_caveats(table: Table, paths: Mapping[str, epath.Path]) -> Table:
+    found = {name: caveats(read_results(path) or {}) for name, path in paths.items()}
+    notes = [f"{printable(name)}: {note}" for name, each in found.items() for note in each]
     return table._replace(note=" ".join([table.note, *notes]).strip())
 
 

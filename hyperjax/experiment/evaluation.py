@@ -19,8 +19,10 @@ from hyperjax.experiment.evaluators.result_files import (
     write_result,
 )
 from hyperjax.experiment.evaluators.settings import Settings
-from hyperjax.experiment.run.run import load
+from hyperjax.experiment.run.run import Run, load
 from hyperjax.experiment.source_hash import source_hash
+from hyperjax.experiment.starting.checks import unused_keys
+from hyperjax.experiment.workdir.record import IN_MEMORY
 from hyperjax.report import inputs
 from hyperjax.report.page import Section, render_report
 from hyperjax.report.tables import Table, printable
@@ -89,7 +91,7 @@ def _write_report(
     if earlier := [name for name in shown if name not in results]:
         subtitle += f" From earlier evaluations, with their own settings: {', '.join(earlier)}."
 
-    keys = [[key, str(value)] for key, value in experiment_keys(run.config).items()]
+    keys = [[key, str(value)] for key, value in _used_settings(run).items()]
     appendix = [table for each in shown.values() for table in each.evaluator.appendix(each.values)]
     appendix.append(Table("The run's settings", ["Key", "Value"], keys))
     sections = [Section(result.sheet.table(), result.plots) for result in shown.values()]
@@ -97,6 +99,29 @@ def _write_report(
     write_plots(folder, sections[-1].plots)
     page = render_report(run.workdir.name, subtitle, sections, appendix)
     files.write_text(folder / "report.html", page)
+
+
+def _used_settings(run: Run) -> dict[str, Any]:
+    """The settings that played a part in the run, without those that are unset."""
+    config, unused = run.config, tuple(unused_keys(run.config))
+    if config.data.path or config.data.name == IN_MEMORY:
+        unused += ("data.name",)
+    if run.preprocessing.takes_features:
+        unused += (
+            "augment.",
+            "data.image_size",
+            "data.crop_fraction",
+            "data.fit",
+            "model.backbone",
+        )
+    if run.network.fixed_backbone:
+        unused += ("train.groups.backbone", "train.groups.filters")
+    if not run.network.trains_head_alone:
+        unused += ("train.head_penalty",)
+    if config.model.standardize:
+        unused += ("model.feature_scale", "train.radius_penalty")
+    keys = experiment_keys(config).items()
+    return {k: x for k, x in keys if not k.startswith(unused) and (x is not None or "clip" in k)}
 
 
 def _describe(context: Context) -> str:

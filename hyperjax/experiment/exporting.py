@@ -10,6 +10,7 @@ from etils import epath
 from hyperjax import console, files, parallel, pytrees
 from hyperjax.errors import UserError
 from hyperjax.experiment.evaluators.result_files import prepare_folder
+from hyperjax.experiment.run import known_images
 from hyperjax.experiment.run.inference import bound_method
 from hyperjax.experiment.run.run import Run, load
 
@@ -23,7 +24,7 @@ def export(
     """Write `model.jaxexport`, `weights.safetensors` and `model.json`, and return their paths.
 
     The program holds the weights. It takes a batch of any size of uint8 images at the input size,
-    and returns a dictionary of `embeddings`, and of `logits` if the network has a head.
+    and returns a dictionary of `embeddings`, and with a head of `logits` and `probabilities`.
     """
     import safetensors.numpy
 
@@ -42,6 +43,7 @@ def export(
 
 def serialised(run: Run) -> bytes:
     inputs, variables = run.preprocessing, jax.tree.map(jax.numpy.asarray, run.variables)
+    calibrate = known_images.calibration(run, known_images.read(run))
 
     def model(batch: jax.Array) -> dict[str, jax.Array]:
         extracted = bound_method(run.network, "extract", variables)(
@@ -50,8 +52,10 @@ def serialised(run: Run) -> bytes:
         # One row at a time, since a head may plan its work by the size of its batch.
         rest = bound_method(run.network, "__call__", variables)
         outputs = jax.tree.map(lambda x: x[:, 0], jax.vmap(rest)(extracted[:, None]))
-        logits = {} if outputs.logits is None else {"logits": outputs.logits}
-        return {"embeddings": outputs.embeddings} | logits
+        results = {"embeddings": outputs.embeddings}
+        if (logits := outputs.logits) is not None:
+            results |= {"logits": logits, "probabilities": jax.nn.softmax(calibrate(logits))}
+        return results
 
     shape, dtype = _input(run)
     batch = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *shape), dtype)
@@ -74,7 +78,8 @@ def _input(run: Run) -> tuple[tuple[int, ...], str]:
 def _description(run: Run) -> dict[str, Any]:
     inputs, (shape, dtype) = run.preprocessing, _input(run)
     framing = {
-        "crop_fraction": inputs.crop_fraction,
+        "fit": inputs.fit,
+        "crop_fraction": inputs.crop_fraction if inputs.fit == "crop" else 1.0,
         "interpolation": "bicubic",
         "pixel_range": inputs.pixel_range,
         "applied_by_the_model": {"divide_by": 255, "mean": inputs.mean, "std": inputs.std},

@@ -67,12 +67,13 @@ class Task(TrainStep):
         """`options` are the arguments that all loaders of `hyperjax.data` have in common."""
         settings = self.config.data
         options |= {"validation_fraction": settings.validation_fraction, "seed": self.config.seed}
-        return data.load_dataset(settings.name, source, taxonomy=settings.taxonomy, **options)
+        options |= {"taxonomy": settings.taxonomy, "train_on_all": settings.train_on_all}
+        return data.load_dataset(settings.name, source, **options)
 
     def load_test_set(self, record: Record, source: data.Source) -> tuple[data.Split, Any, bool]:
         """Other data to test a run on, as `hyperjax.data.load_test_set` returns it."""
         dataset = self.dataset(source, record.preprocessing)
-        return dataset.test, dataset.taxonomy, False
+        return dataset.test or dataset.train, dataset.taxonomy, False
 
     def feed(self, split: data.Split) -> data.Feed:
         train, seed, workers = self.config.train, self.config.seed, self.config.data.workers
@@ -98,6 +99,7 @@ class Task(TrainStep):
             source or settings.path,
             image_size=settings.image_size,
             crop_fraction=settings.crop_fraction,
+            fit=settings.fit,
             tfds_dir=settings.tfds_dir,
             channels=3 if self.config.model.pretrained else None,
             preprocessing=preprocessing,

@@ -13,6 +13,7 @@ from ml_collections import ConfigDict
 
 from hyperjax import console, data, files, parallel
 from hyperjax.errors import UserError
+from hyperjax.evaluation.accuracy import wilson_interval
 from hyperjax.experiment import optimizer
 from hyperjax.experiment.monitor import Monitor
 from hyperjax.experiment.run import known_images
@@ -116,7 +117,11 @@ def _finish(plan: Plan, run: Run, resumed_from: int | None) -> dict[str, Any]:
     results["weights"] = run.checksum
     if code_to_load(run.record):
         results["probe"] = run.probe()
-    known = known_images.measure(run, plan.dataset, plan.held_out)
+    if plan.dataset.test is None:
+        results["trained_on_all"] = True
+    known, accuracy = known_images.measure(run, plan.dataset, plan.held_out)
+    if accuracy is not None:
+        results["cross_validation_accuracy"] = accuracy
     parallel.on_leader(lambda: known_images.write(run, known))
     # This file is written last, since it marks the run as finished.
     parallel.on_leader(lambda: files.write_json(run.workdir / "results.json", results))
@@ -130,6 +135,11 @@ def final_scores(plan: Plan, run: Run) -> dict[str, Any]:
         if split is not None:
             scores, about = score(plan, run, split, name)
             scores |= about | {"overlap": dataset.overlap[name]}
+            if "accuracy" in scores and "interval" not in about:
+                # Images of one subject tend to be right or wrong together, so they count as one.
+                count = len(np.unique(split.subjects.numbers)) if split.subjects else about["count"]
+                low, high = wilson_interval(scores["accuracy"], int(count))
+                scores |= {"accuracy_low": low, "accuracy_high": high}
             majority = plan.task.majority_accuracy(dataset.train, split)
             if majority is not None and "accuracy" in scores:
                 scores["majority_accuracy"] = majority

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float, PyTree
 from ml_collections import ConfigDict
@@ -20,6 +21,7 @@ from hyperjax.training.state import Metrics, State, Step, Variables
 #: The ball's c in this step, or None in a Euclidean network.
 Curvature = Float[Array, ""] | float | None
 Scores = Float[Array, "batch classes"]
+_UNPLANNED: Any = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,17 +34,18 @@ class TrainStep:
         criterion: The function that `train.loss` names.
         network: The network in the precision of training.
         taxonomy: The tree over the training classes, if there is one.
+        class_counts: How many training images have each label.
         with_gain: Within `loss`, the network's `with_gain`, for a task that makes its own logits.
     """
 
     config: ConfigDict
     _: dataclasses.KW_ONLY
-    criterion: Component
-    network: Network
-    optimizer: optax.GradientTransformation
-    taxonomy: Taxonomy | None
-    training_images: int
-    with_gain: Callable[..., Array]
+    criterion: Component = _UNPLANNED
+    network: Network = _UNPLANNED
+    optimizer: optax.GradientTransformation = _UNPLANNED
+    taxonomy: Taxonomy | None = _UNPLANNED
+    class_counts: np.ndarray = _UNPLANNED
+    with_gain: Callable[..., Array] = _UNPLANNED
 
     def step_on(self, feed: Feed) -> Step:
         """The step for the loop. Its batch depends on the seed and the step's number alone."""
@@ -128,6 +131,9 @@ class TrainStep:
         if outputs.logits is None or batch.targets is None:
             raise UserError(f"the task {self.config.task} has no head, so it needs a method loss")
         smoothed = optax.smooth_labels(batch.targets, self.config.train.label_smoothing)
+        if self.config.train.class_weight:  # Each class gets an equal part of the total weight.
+            counts = self.class_counts[: smoothed.shape[-1]]
+            smoothed *= (counts.mean() / counts).astype(np.float32)[None]
         result = self.criterion.make(outputs, smoothed, c=c, taxonomy=self.taxonomy)
         loss, metrics = result if isinstance(result, tuple) else (result, {})
         accuracy = jnp.mean(outputs.logits.argmax(-1) == batch.targets.argmax(-1))
@@ -138,6 +144,10 @@ class TrainStep:
         """Whether `loss` is a mean over images, so that a device needs only its own."""
         is_unchanged = type(self).loss is TrainStep.loss
         return is_unchanged and getattr(self.criterion.factory, "by_example", False)
+
+    @property
+    def training_images(self) -> int:
+        return int(self.class_counts.sum())
 
     @property
     def images_per_step(self) -> int:

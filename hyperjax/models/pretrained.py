@@ -114,8 +114,25 @@ def _locate(name_or_path: str) -> tuple[Path, Path | None]:
     if path.is_dir() and not (path := path / "model.safetensors").is_file():
         raise UserError(f"{path.parent} is a folder with no model.safetensors")
     if path.is_file():
-        return path, beside if (beside := path.with_name("config.json")).is_file() else None
-    return _download(name_or_path, "model.safetensors"), _download(name_or_path, "config.json")
+        beside = path.with_name("config.json") if path.with_name("config.json").is_file() else None
+        _refuse_transformers(name_or_path, beside)
+        return path, beside
+    description = _download(name_or_path, "config.json")
+    _refuse_transformers(name_or_path, description)  # before the weights are downloaded
+    return _download(name_or_path, "model.safetensors"), description
+
+
+def _refuse_transformers(name: str, description: Path | None) -> None:
+    if (
+        description
+        and b'"model_type"' in (text := description.read_bytes())
+        and b"pretrained_cfg" not in text
+    ):
+        example = "vit_small_patch14_dinov2.lvd142m" if b"dinov2" in text else "resnet50.a1_in1k"
+        raise UserError(
+            f"{name} is in the format of the transformers library. Give the same model's name in "
+            f"timm, such as timm/{example}."
+        )
 
 
 def _download(name: str, file: str) -> Path:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.experimental import checkify
 from jaxtyping import Array, Float, Int, PyTree
 
 from hyperjax.optim.on_ball import OnBall, is_marked
@@ -26,6 +27,8 @@ def update_rows(
         table: Points of shape (n, d).
         state: From `optimiser.init(table)`, or from an earlier step.
         rows: Indices of any shape. The gradients of a row that is named twice are added.
+            One past either end raises an IndexError. Under `jit` it moves nothing, and
+            `jax.experimental.checkify` reports it.
         gradients: The gradient in `table.value[rows]`.
 
     >>> from hyperjax.optim import riemannian_sgd
@@ -38,7 +41,9 @@ def update_rows(
     _check(gradients, table, rows)
     n, d = table.value.shape
     rows = jnp.ravel(rows).astype(int)
-    rows = jnp.where(rows < 0, rows + n, rows)
+    is_inside = (-n <= rows) & (rows < n)
+    checkify.debug_check(is_inside.all(), f"a row is not in a table of {n} rows")
+    rows = jnp.where(is_inside, rows % n, n)
     # Removing duplicates leaves free slots. They name row n, which reads as 0 and is not written.
     rows, place = jnp.unique(rows, return_inverse=True, size=len(rows), fill_value=n)
     summed = jax.ops.segment_sum(jnp.reshape(gradients, (-1, d)), place, len(rows))

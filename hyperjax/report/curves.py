@@ -40,15 +40,15 @@ def score_against(figure: Figure, key: str, measure: str, series: Mapping[str, S
 
 
 @plot(9, 2.3)
-def training_curves(figure: Figure, rows: Sequence[Values]) -> str:
-    """`rows` are the training rows of a run's metrics."""
-    titles = {
-        "loss": "Training loss",
-        "gradient_norm": "Gradient norm",
-        "radius": "Mean distance to the origin",
-        "clipped": "Fraction of features clipped",
-    }
-    for axes, (key, title) in zip(figure.subplots(1, 4), titles.items(), strict=True):
+def training_curves(figure: Figure, rows: Sequence[Values], with_embeddings: bool = True) -> str:
+    """`rows` are the training rows of a run's metrics. Embeddings that cannot move are left out."""
+    titles = {"loss": "Training loss", "gradient_norm": "Gradient norm"}
+    if with_embeddings:
+        titles["radius"] = "Mean distance to the origin"
+    if with_embeddings and any(row.get("clipped") for row in rows):
+        titles["clipped"] = "Fraction of features clipped"
+    figure.set_figwidth(2.25 * len(titles))
+    for axes, (key, title) in zip(figure.subplots(1, len(titles)), titles.items(), strict=True):
         values = np.array([row.get(key) for row in rows], float)
         axes.plot([row["step"] for row in rows], values, marker="o" if len(rows) < 20 else None)
         axes.set(title=title, xlabel="Step", xlim=(0, None))
@@ -57,10 +57,7 @@ def training_curves(figure: Figure, rows: Sequence[Values]) -> str:
             axes.set_yscale("log")
         else:
             axes.set_ylim(0, 1.05 * (1 if key == "clipped" else np.nanmax(values) or 1))
-    return (
-        "The course of training. Without clipping, hyperbolic embeddings can reach the boundary "
-        "of the ball, where the gradient vanishes."
-    )
+    return "The course of training."
 
 
 def draw_lines(axes: Axes, series: Mapping[str, Samples]) -> dict[str, Any]:

@@ -15,6 +15,10 @@ from hyperjax.report.canvas import Axes, Figure, legend, plot
 GRID = 700  # the decision regions are computed on a grid of GRID × GRID points
 NAMED_CLASSES = 20  # with more classes, their legend entries and hyperplanes would hide the plot
 OUTLIER_MARKERS = "x+1234"
+_PROJECTION = (
+    " Each point has its true distance from the origin. Its angle is that of its projection on the "
+    "two principal axes, so distances between points are not true."
+)
 
 
 @plot(6.4, 5)
@@ -34,14 +38,14 @@ def disk(
     """
     axes, palette = figure.subplots(), colours(len(class_names))
     plane, kept = principal_plane(embeddings)
-    points = embeddings @ plane
-    outliers = {name: others @ plane for name, others in outliers.items()}
+    points = _flattened(embeddings, plane)
+    outliers = {name: _flattened(others, plane) for name, others in outliers.items()}
     extent, outline, circles = _frame(axes, space, np.concatenate([points, *outliers.values()]))
     where = "the Poincaré ball" if space.c else "Euclidean space"
     caption = f"{len(points):,} test images in {where}, coloured by their true {kind}."
     if len(plane) > 2:
         axes.set_title(f"Projection of {len(plane)} dimensions: {kept:.0%} of the variance")
-        caption += " The projection on their two principal axes shortens distances."
+        caption += _PROJECTION
     elif len(plane) == 2 and classify is not None:
         caption += _regions(axes, space, classify, palette, extent, outline, circles)
 
@@ -68,7 +72,7 @@ def embedding_paths(
 ) -> str:
     axes = figure.subplots()
     plane, _ = principal_plane(paths.reshape(-1, paths.shape[-1]))
-    paths = paths @ plane
+    paths = _flattened(paths, plane)
     _, _, handles = _frame(axes, space, paths.reshape(-1, 2))
     if len(plane) > 2:
         axes.set_title(f"Projection of {len(plane)} dimensions")
@@ -90,7 +94,7 @@ def embedding_paths(
     return (
         f"The embeddings of {len(names)} training images as training goes on, "
         "from the hollow dot to the full mark, whose colour and shape give the class."
-    )
+    ) + (_PROJECTION if len(plane) > 2 else "")
 
 
 @plot(8, 3)
@@ -135,6 +139,15 @@ def allowed_radius(figure: Figure, space: Space) -> str:
     return (
         f"The region of the ball that clipping allows, tanh(√c r)/√c. This run's r = {r:.3g} keeps "
         f"embeddings within {space.reach(r) / radius:.1%} of the ball's radius."
+    )
+
+
+def _flattened(points: np.ndarray, plane: np.ndarray) -> np.ndarray:
+    """Each point at the angle of its projection on the plane, and at its own norm."""
+    x, y = np.moveaxis(points @ plane, -1, 0)
+    angles = np.arctan2(y, x)
+    return np.linalg.norm(points, axis=-1, keepdims=True) * np.stack(
+        [np.cos(angles), np.sin(angles)], -1
     )
 
 

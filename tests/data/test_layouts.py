@@ -99,6 +99,7 @@ def test_classes_that_are_only_letters_are_shown(tmp_path, load, classes):
     description = load(classes(tmp_path, ["b/barn", "p/pool"])).describe()
     assert description.splitlines() == [
         "2 classes: 'b', 'p'. Inputs are 8 × 8 grey pixels.",
+        "  training images of a class: 4",
         f"  train: 8 images, {tmp_path}",
         f"  test: 2 images, held out of {tmp_path}",
     ]
@@ -369,7 +370,7 @@ def test_tables_for_each_part_and_names_for_their_numbers(flat, load):
         (["id,genus,site", *rows("{i},{name},x")], "any of 'genus', 'site'"),
         (["a,b,label", *(f"{i},{8 - i},ash" for i in range(9))], "images could be any of 'a', 'b'"),
         (["absent.png,ash", *rows("{i}.png,{name}")], "line 1: there is no image"),
-        (["filename,label", "absent.png,ash"], "labels no image"),
+        (["filename,label", "absent,ash"], "labels no image"),
     ],
 )
 def test_a_table_is_never_guessed_at(flat, load, table, message):

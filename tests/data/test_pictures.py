@@ -87,7 +87,7 @@ def test_every_damaged_file_is_named(tmp_path, paint):
 
 
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-@pytest.mark.parametrize("side", [10_000, 60_000])  # Pillow warns of one, and refuses the other.
+@pytest.mark.parametrize("side", [17_000, 60_000])  # Pillow warns of one, and refuses the other.
 def test_an_image_past_the_size_limit_is_refused_undecoded(tmp_path, paint, monkeypatch, side):
     paint(file := tmp_path / "huge.png")
     content = bytearray(file.read_bytes())

@@ -127,7 +127,7 @@ def test_few_files_are_open_however_many_there_are(tmp_path, load):
 
 
 def test_hosts_share_one_scan_and_a_damaged_or_outdated_index_is_made_again(tmp_path):
-    files = [tmp_path / str(number) for number in range(2 * shards.THREADS)]
+    files = [tmp_path / str(number) for number in range(2 * shards.MOST_THREADS)]
     for file in files:
         file.write_text("")
     scanned = []
@@ -145,7 +145,7 @@ def test_hosts_share_one_scan_and_a_damaged_or_outdated_index_is_made_again(tmp_
     stalled, go_on = threading.Semaphore(0), threading.Event()
     with ThreadPoolExecutor(1) as pool:
         slow_host = pool.submit(start, lambda: (stalled.release(), go_on.wait()))
-        for _ in range(shards.THREADS):
+        for _ in range(shards.MOST_THREADS):
             stalled.acquire()
         start()
         scanned.clear()

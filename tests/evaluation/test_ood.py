@@ -36,11 +36,11 @@ def test_saturated_probabilities_do_not_tie():
 
 
 def test_draws_are_a_fifth_seeded_and_without_repeats():
-    draws = draw_outliers(100, 50)
-    assert draws.shape == (10, 20)
-    assert all(len(set(draw)) == 20 for draw in draws)
-    assert (draws == draw_outliers(100, 50)).all()
-    assert (draws != draw_outliers(100, 50, seed=1)).any()
+    draws = draw_outliers(2000, 500)
+    assert draws.shape == (10, 400)
+    assert all(len(set(draw)) == 400 for draw in draws)
+    assert (draws == draw_outliers(2000, 500)).all()
+    assert (draws != draw_outliers(2000, 500, seed=1)).any()
 
 
 def test_only_drawn_outliers_are_scored_and_each_draw_counts():
@@ -48,12 +48,12 @@ def test_only_drawn_outliers_are_scored_and_each_draw_counts():
     inliers, pool = rng.normal(1, size=50), rng.normal(size=10_000)
 
     def score(rows):
-        assert len(rows) <= 100
+        assert len(rows) <= 2000
         return {"s": pool[rows]}
 
     result = evaluate_ood({"s": inliers}, score, len(pool))
     aurocs = [np.mean(inliers[:, None] > pool[draw]) for draw in draw_outliers(50, len(pool))]
-    assert (result["inliers"], result["outliers"], result["draws"]) == (50, 10, 10)
+    assert (result["inliers"], result["outliers"], result["draws"]) == (50, 200, 10)
     expected = {"mean": np.mean(aurocs), "std": np.std(aurocs, ddof=1)}
     assert result["scores"]["s"]["auroc"] == pytest.approx(expected)
 
@@ -89,3 +89,7 @@ def test_a_threshold_keeps_the_given_fraction_of_new_inliers(count, fraction):
     fewest = ood.fewest_for(fraction)
     assert ood.threshold(np.ones(fewest), fraction)
     assert not ood.threshold(np.ones(fewest - 1), fraction)
+
+
+def test_a_small_set_of_outliers_is_used_whole():
+    assert draw_outliers(inliers=13, available=24).tolist() == [list(range(24))]

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -21,3 +23,15 @@ def test_the_temperature_makes_confidence_follow_accuracy(noise):
     assert probabilities.max(-1).mean() == pytest.approx(
         np.mean(probabilities.argmax(-1) == labels[500:]), abs=0.1
     )
+
+
+def test_centroids_of_uneven_classes_take_memory_by_the_number_of_images():
+    labels = np.concatenate([np.arange(3000) // 3, np.zeros(3000, int)])
+    points = np.random.default_rng(0).normal(0, 0.01, (6000, 64)).astype(np.float32)
+    tracemalloc.start()
+    found = centroids(points, labels, 0.0)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * points.nbytes  # Padding each class to the largest would take 500 times.
+    means = [points[labels == label].mean(0, dtype=np.float64) for label in range(1000)]
+    np.testing.assert_allclose(found, means, atol=1e-7)

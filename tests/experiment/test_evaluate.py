@@ -82,7 +82,7 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
     assert accuracy["top1"] == attacks["clean"] == read(workdir, "results.json")["test_accuracy"]
     assert attacks["clean"] > attacks["fgsm"][-1] >= attacks["worst_case"][-1]
     grey = read(evaluated, "ood.json")["outliers"]["grey.npz"]
-    assert (grey["inliers"], grey["outliers"], grey["draws"]) == (37, 7, 10)
+    assert (grey["inliers"], grey["outliers"], grey["draws"]) == (37, 21, 1)
     assert 0 < read(evaluated, "geometry.json")["max_distance"] < 2.0001
     figures = {"classes", "attacks", "disk", "distances", "training", "paths", "clip_radius"}
     figures.add("inputs")
@@ -90,6 +90,7 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
     assert (evaluated / "report.html").read_text().count("<img") == len(figures)
 
 
+@pytest.mark.slow
 def test_two_hosts_get_the_results_of_one(workdir, evaluated, settings, command, read, tmp_path):
     flags = [f"--workdir={workdir}", f"--output={tmp_path}", f"--ood={settings.options['ood'][0]}"]
     flags += ["--epsilons=0.08,1/5", "--pgd_steps=2", "--margin_steps=2", "--square_queries=5"]
@@ -146,14 +147,14 @@ def test_a_damaged_result_is_measured_again(copy):
 def test_moved_or_changed_data_must_be_named(copy, tiny_data, tmp_path):
     moved = tmp_path / "moved"
     edit(copy / "config.json", lambda config: config["data"].update(path=str(moved)))
-    with pytest.raises(UserError, match="give it as --data"):
+    with pytest.raises(UserError, match="give the data as --data"):
         evaluate(copy)
     same = evaluate(copy, Settings(["accuracy"], data=str(tiny_data)))
     assert same["accuracy"].values["top1"] == 0.1234
 
     shutil.copytree(tiny_data, moved)
     shutil.copy(moved / "train.npz", moved / "test.npz")
-    with pytest.raises(UserError, match="has changed"):
+    with pytest.raises(UserError, match="have changed"):
         evaluate(copy)
     with pytest.raises(UserError, match="trained or validated on every image"):
         evaluate(copy, Settings(["accuracy"], data=str(moved)))

@@ -18,6 +18,7 @@ from hyperjax.experiment.starting.start import prepare
 from hyperjax.experiment.workdir import migrations
 from hyperjax.experiment.workdir.lock import default_path
 from hyperjax.experiment.workdir.record import read_record
+from hyperjax.hashing import NO_CHECKSUMS
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -54,7 +55,8 @@ def test_format_1_gets_its_images_as_it_had_them(tmp_path):
 
     def read(path):
         config, inputs = default_config(), Preprocessing((4, 4, 1), 1.0, (0.0,), (1.0,))
-        return migrations._as_format_1_read_it(config, inputs, str(path), ["0", "1"])
+        facts = {"first_format": 1, "class_names": ["0", "1"]}
+        return migrations._as_it_was_read(config, inputs, str(path), facts, NO_CHECKSUMS)
 
     images = np.arange(20 * 16).reshape(20, 4, 4) % 160
     np.savez(tmp_path / "train.npz", image=np.uint8(images), label=np.arange(20) % 2)

@@ -30,7 +30,7 @@ def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings
     arrays = {part: (images, labels + 3 * i) for i, part in enumerate(["train", "val", "test"])}
     plan = prepare(override(config, changes), arrays=arrays if task == "fewshot" else None)
     feed, stages = plan.stages()
-    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype).state_shapes(plan))
+    zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), plan.state_shapes())
     state = parallel.replicate((zeros, feed.resident))
     inputs = jax.tree.map(lambda x: np.stack([x] * 10, 1), parallel.shard(next(feed.inputs(0))))
 

@@ -13,6 +13,7 @@ from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, compare, evaluate, load, registry, train_and_evaluate
 from hyperjax.experiment.starting.start import prepare
+from hyperjax.experiment.task import task_of
 from hyperjax.experiment.tasks.classification import Classification
 from hyperjax.optim import OnBall
 
@@ -150,8 +151,8 @@ def test_a_task_that_replaces_the_loss_gets_the_whole_batch():
         def loss(self, outputs, batch, c):
             return outputs.embeddings.var(), {}
 
-    assert Classification(default_config()).by_example
-    assert not Contrastive(default_config()).by_example
+    task = task_of(default_config(), for_training=True)
+    assert task.by_example and not Contrastive(task.config, criterion=task.criterion).by_example
 
 
 @pytest.mark.parametrize(

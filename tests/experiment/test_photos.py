@@ -183,12 +183,20 @@ def test_other_colours_are_unknown_even_without_the_data(run, tmp_path):
     assert arrays["unknown"][:40].all() and arrays["unknown"][40:].mean() < 0.25
     assert [row["unknown"] for row in rows(tmp_path)] == list(map(str, arrays["unknown"]))
 
-    held_out = load(run).dataset().validation.images
-    np.savez(tmp_path / "held.npz", image=held_out)
-    again = predict(copy, str(tmp_path / "held.npz"), tmp_path, known_share=0.8)
-    assert again["threshold"] == pytest.approx(np.sort(again["outlier_scores"])[-5], rel=1e-4)
-    assert "unknown" not in predict(copy, str(tmp_path / "held.npz"), tmp_path, known_share=0.99)
+    held_out = np.sort(-np.load(copy / "reference.npz")["combined"])
+    assert len(held_out) == 24 + 72  # the validation images, and the cross-validated ones
+    again = predict(copy, str(tmp_path / "new/red"), tmp_path, known_share=0.8)
+    assert again["threshold"] == pytest.approx(held_out[-19])
+    assert "unknown" not in predict(copy, str(tmp_path / "new/red"), tmp_path, known_share=0.99)
     assert {row["unknown"] for row in rows(tmp_path)} == {""}
+
+
+def test_one_unreadable_file_does_not_cost_the_other_predictions(run, tmp_path, command):
+    folder = add_photos(tmp_path / "new", ["red"], 2)
+    (tmp_path / "new/cut.png").write_bytes((tmp_path / "new/red/0.png").read_bytes()[:60])
+    flags = f"--workdir={run}", f"--predict={folder}", f"--output={tmp_path}"
+    assert "cut.png" in command("eval.py", *flags).finish(1).split("were left out")[1]
+    assert [row["class"] for row in rows(tmp_path)] == ["red", "red"]
 
 
 def test_a_few_examples_teach_new_classes(run, tmp_path):

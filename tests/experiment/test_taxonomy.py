@@ -44,7 +44,7 @@ def test_coarse_labels_train_and_predictions_back_off(tmp_path):
     assert hierarchy.sheet.table().columns[:3] == [
         f"Right {x} (%)" for x in ("class", "family", "order")
     ]
-    assert set(hierarchy.plots) == {"confusion", "branches"}
+    assert set(hierarchy.plots) == {"branches"}
 
     (tmp_path / "taxonomy.csv").write_text(TABLE.replace("wren,wren", "wren,corvid"))
     with pytest.raises(UserError, match=r"data\.taxonomy \(contents\)"):
@@ -77,8 +77,12 @@ def test_a_coarse_label_has_the_gradient_of_one_of_its_classes(tmp_path):
 def test_test_images_with_coarse_labels_are_left_out_and_named(tmp_path, caplog):
     config = birds(tmp_path)
     (tmp_path / "birds.npz").rename(tmp_path / "train.npz")
-    np.savez(tmp_path / "test.npz", features=np.eye(4), label=["jay", "alcid", "auk", "corvid"])
-    assert prepare(config).dataset.test.labels.tolist() == [2, 0]
+    np.savez(
+        tmp_path / "test.npz",
+        features=np.eye(6, 4),
+        label=["jay", "alcid", "auk", "corvid", "crow", "wren"],
+    )
+    assert prepare(config).dataset.test.labels.tolist() == [2, 0, 1, 3]
     assert "labelled above a class: 'alcid', 'corvid'" in caplog.text
 
 
@@ -90,7 +94,6 @@ def test_test_images_with_coarse_labels_are_left_out_and_named(tmp_path, caplog)
         ("jay,", "jai,", "no family for the classes 'jay'. It has rows for 'jai'"),
         ("jay,corvid", "jay,Corvid", "has both 'Corvid' and 'corvid'"),
         ("wren,wren", "wren,", "line 4.*repeat the name below"),
-        ("class,family,order", "order,family,class", "after 'class', finest first"),
     ],
 )
 def test_what_is_no_tree_over_the_classes_is_refused_by_name(tmp_path, old, new, message):

@@ -15,6 +15,7 @@ from hyperjax.experiment import Settings, Stopped, evaluate, load, train_and_eva
 from hyperjax.experiment.run import run as run_module
 from hyperjax.experiment.train import final_scores
 from hyperjax.experiment.workdir import lock as workdirs
+from hyperjax.experiment.workdir.manifest import Manifest
 from hyperjax.training.loop import Diverged
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -52,7 +53,8 @@ def contents(folder):
 
 def test_a_run_learns_and_leaves_the_documented_files(finished, read):
     results = read(finished, "results.json")
-    assert results.pop("test_accuracy") > 0.9
+    assert results.pop("test_accuracy_low") < results.pop("test_accuracy") > 0.9
+    assert results.pop("test_accuracy_high") >= results.pop("test_balanced_accuracy") > 0.9
     assert results.pop("weights") == load(finished).checksum
     assert results.pop("test_majority_accuracy") == 13 / 37
     assert results == {"test_count": 37, "test_overlap": 0, "steps": 30, "resumed_from": None}
@@ -102,7 +104,7 @@ def test_another_experiment_is_refused_and_nothing_changes(config, copy, tiny_da
         train_and_evaluate(config({"seed": 1, "model.clip_radius": 2.0}), copy)
     other = shutil.copytree(tiny_data, tmp_path / "other")
     shutil.copy(other / "test.npz", other / "train.npz")
-    with pytest.raises(UserError, match=r"data \(contents\)"):
+    with pytest.raises(UserError, match=r"train images are not in .*another --workdir"):
         train_and_evaluate(config({"data.path": str(other)}), copy)
     assert contents(copy) == before
 
@@ -166,7 +168,7 @@ def test_the_best_weights_are_kept_also_across_a_resume(config, tmp_path, monkey
 
     def peak_at_10(plan, run, split, name):
         seen[run.step] = run.variables
-        return {"accuracy": 0.9 if run.step == 10 else 0.5}, {}
+        return {"accuracy": 0.9 if run.step == 10 else 0.5}, {"count": 18}
 
     monkeypatch.setattr("hyperjax.experiment.train.score", peak_at_10)
     changes = {"data.validation_fraction": 0.2, "train.keep_best": True, "train.validate_every": 5}
@@ -188,13 +190,14 @@ def test_a_run_for_tuning_leaves_testing_to_the_evaluation(config, tmp_path, rea
     results = read(tmp_path, "results.json")
     assert results.pop("validation_accuracy") > 0.9
     about = {f"validation_{name}" for name in ("count", "overlap", "majority_accuracy")}
+    about |= {f"validation_{x}" for x in ("balanced_accuracy", "accuracy_low", "accuracy_high")}
     assert results.keys() == about | {"steps", "resumed_from", "weights"}
     assert evaluate(tmp_path, Settings(["accuracy"]))["accuracy"].values["count"] == 37
 
 
 def test_two_runs_cannot_train_in_one_directory(config, copy):
     with (
-        workdirs.claim(epath.Path(copy), load(copy).record),
+        workdirs.claim(epath.Path(copy), load(copy).record, Manifest.read(copy)),
         pytest.raises(UserError, match="another run"),
     ):
         train_and_evaluate(config(), copy)

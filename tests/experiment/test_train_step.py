@@ -29,7 +29,7 @@ def variables():
 
 
 def one_step(kind, settings, variables, average=None, number=0, **batch):
-    planned = {"network": NETWORK, "optimizer": optax.sgd(0.5), "training_images": 2}
+    planned = {"network": NETWORK, "optimizer": optax.sgd(0.5), "class_counts": np.ones(2)}
     task = task_of(override(default_config(), settings), for_training=True)
     task = kind(**{f.name: getattr(task, f.name) for f in dataclasses.fields(task)} | planned)
     state = State.first(jax.random.key(0), variables, task.optimizer, averaged=False)

@@ -197,3 +197,14 @@ def test_other_files_are_refused(tmp_path):
     ]:
         with pytest.raises(UserError, match=message):
             pretrained.load(str(source))
+
+
+def test_a_transformers_model_is_refused_before_its_weights_are_fetched(tmp_path, monkeypatch):
+    (tmp_path / "config.json").write_text('{"model_type": "dinov2"}')
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    fetched = []
+    monkeypatch.setattr(pretrained, "_download", lambda _, x: fetched.append(x) or tmp_path / x)
+    for name in (str(tmp_path), "facebook/dinov2-small"):
+        with pytest.raises(UserError, match=r"such as timm/vit_small_patch14_dinov2\.lvd142m"):
+            pretrained.load(name)
+    assert fetched == ["config.json"]

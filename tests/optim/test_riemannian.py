@@ -8,6 +8,7 @@ import numpy as np
 import optax
 import pytest
 from flax import serialization
+from jax.experimental import checkify
 from numpy.testing import assert_allclose, assert_array_equal
 
 from hyperjax.manifolds import poincare
@@ -164,3 +165,17 @@ def test_the_box_is_a_pytree_that_flax_can_save():
     restored = serialization.from_bytes(blank, serialization.to_bytes(params))
     chex.assert_trees_all_equal(restored, params)
     assert restored["p"].c == 2
+
+
+@pytest.mark.parametrize("row", [3, -4, 100])
+def test_under_jit_a_row_past_either_end_moves_nothing_and_is_reported(row):
+    table, optimiser = OnBall(jnp.zeros((3, 2))), riemannian_sgd(0.1)
+
+    def step(rows):
+        return update_rows(optimiser, table, optimiser.init(table), rows, jnp.ones((2, 2)))[0].value
+
+    moved = jax.jit(step)(jnp.array([row, 1]))
+    assert np.any(moved, axis=-1).tolist() == [False, True, False]
+    checked = jax.jit(checkify.checkify(step))
+    assert "not in a table of 3 rows" in checked(jnp.array([row, 1]))[0].get()
+    assert checked(jnp.array([-3, 1]))[0].get() is None

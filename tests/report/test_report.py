@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.axes import Axes
 from PIL import Image
 
 from hyperjax.evaluation import Space, evaluate_accuracy
@@ -83,7 +84,7 @@ def test_groups_show_the_mean_and_spread_of_like_results_only():
 
 def test_columns_that_do_not_apply_are_left_out():
     table = Accuracy().sheet(evaluate_accuracy(np.eye(2), np.arange(2))).table()
-    assert table.columns == ["Top-1", "Calibration error", "Images"]
+    assert table.columns == ["Top-1", "95% interval: from", "to", "Calibration error", "Images"]
 
 
 @pytest.mark.parametrize("space", [Space(4.0), Space(0.0)], ids=["ball", "plane"])
@@ -105,3 +106,13 @@ def test_a_projection_says_that_it_is_one(dimension, is_projected):
     points = np.random.default_rng(0).uniform(-0.3, 0.3, (30, dimension))
     picture = disk(points, np.arange(30), [f"{i}" for i in range(30)], Space(1.0, 1.0), {})
     assert ("projection" in picture.caption) == is_projected
+
+
+def test_on_a_projected_disk_each_point_keeps_its_distance_from_the_origin(monkeypatch):
+    random, drawn = np.random.default_rng(0), []
+    known = np.pad(random.uniform(-0.4, 0.4, (50, 2)), [(0, 0), (0, 382)])
+    outliers = 0.7 * np.eye(384)[2:12]  # They are at right angles to the principal plane.
+    plot = Axes.plot
+    monkeypatch.setattr(Axes, "plot", lambda *a, **k: drawn.append(a[1:3]) or plot(*a, **k))
+    disk(known, np.zeros(50, int), ["a"], Space(1.0, None), {"outliers": outliers})
+    np.testing.assert_allclose(np.hypot(*drawn[-1]), 0.7)

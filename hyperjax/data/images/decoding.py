@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import pillow_heif
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, PngImagePlugin
 
 from hyperjax.errors import UserError
 
 # Pillow opens more than these, but some (EPS) by running another program.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "PPM", "JPEG2000")
 UPRIGHT = {  # What undoes each EXIF orientation.
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -28,12 +29,15 @@ PixelRange = tuple[float, float]
 
 # Pillow would refuse a whole image for a colour profile or a comment of over 1 MB.
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
+# Its limit of 89 megapixels is below the 200 of a phone.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 2**28)
+pillow_heif.register_heif_opener(thumbnails=False)
 
 
 def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Image:
     """Decode an image. A large JPEG may come out smaller, with sides of `at_least` or more.
 
-    The result's `info` has the image's "name", and its "full_size" in the file.
+    The result's `info` has the image's "name".
     """
     try:
         # Given a path, Pillow would map an uncompressed TIFF and scramble it if it is rotated.
@@ -42,13 +46,12 @@ def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Ima
             # Pillow only warns until an image is twice its limit.
             if image.width * image.height > (Image.MAX_IMAGE_PIXELS or math.inf):
                 raise Image.DecompressionBombError(
-                    f"its {image.width} x {image.height} pixels exceed Pillow's limit of "
+                    f"its {image.width} x {image.height} pixels exceed the limit of "
                     f"{Image.MAX_IMAGE_PIXELS}"
                 )
-            stored = image.size
             if at_least:
                 image.draft(None, (at_least, at_least))
-            drafted, shown = image.size, as_displayed(image)
+            shown = as_displayed(image)
     except Image.UnidentifiedImageError:
         raise UserError(
             f"Cannot read the image {name}: it is damaged, or in none of the formats "
@@ -56,7 +59,7 @@ def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Ima
         ) from None
     except Exception as error:  # Pillow's readers raise many kinds for a damaged file
         raise UserError(f"Cannot read the image {name}: {error}") from error
-    shown.info |= {"name": name, "full_size": stored if shown.size == drafted else stored[::-1]}
+    shown.info["name"] = name
     return shown
 
 
@@ -107,9 +110,7 @@ def eight_bits(image: Image.Image, pixel_range: PixelRange | None) -> Image.Imag
     pixels = np.asarray(image)
     levels = to_levels(pixels, pixel_range)
     levels[pixels == image.info.get("transparency", np.nan)] = 255
-    scaled = Image.fromarray(levels)
-    scaled.info["full_size"] = image.size
-    return scaled
+    return Image.fromarray(levels)
 
 
 def to_levels(pixels: np.ndarray, pixel_range: PixelRange) -> UInt8[np.ndarray, "..."]:

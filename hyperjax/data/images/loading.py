@@ -97,6 +97,13 @@ class LazyImages:
 ResizedImages = np.ndarray | LazyImages
 
 
+def take(images: ResizedImages, rows: Int[np.ndarray, " m"]) -> ResizedImages:
+    """Some of the images. Lazy ones stay lazy."""
+    if isinstance(images, LazyImages):
+        return LazyImages(images.stored.take(rows), images.view)
+    return images[rows]
+
+
 def view_all(stored: StoredImages, view: View) -> ResizedImages:
     """The images through `view`: an array if that is small enough, otherwise lazy."""
     if fits_on_device(len(stored), view.shape) or _is_unchanged(stored, view):

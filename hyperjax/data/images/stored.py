@@ -74,8 +74,10 @@ class StoredImages(ABC):
 class Selection(StoredImages):
     """Some of the images of another collection."""
 
+    pixel_range: PixelRange | None = None
+
     def __init__(self, source: StoredImages, indices: Int[np.ndarray, " n"]) -> None:
-        self.source, self.indices = source, indices
+        self.source, self.indices, self.is_uniform = source, indices, source.is_uniform
         self.cache_key = source.cache_key and digest(source.cache_key, indices)
 
     def __len__(self) -> int:
@@ -104,11 +106,50 @@ class _EightBits(Selection):
 
     def __init__(self, source: StoredImages, pixel_range: PixelRange | None) -> None:
         self.source, self.indices = source, np.arange(len(source), dtype=np.int32)
-        self.pixel_range = pixel_range
+        self.pixel_range, self.is_uniform = pixel_range, source.is_uniform
         self.cache_key = source.cache_key and digest(source.cache_key, pixel_range)
 
     def read(self, index: int, at_least: int | None = None) -> Image.Image:
         return eight_bits(self.source.read(index, at_least), self.pixel_range)
+
+
+class _Joined(StoredImages):
+    """Several collections, one after another."""
+
+    def __init__(self, sources: Sequence[StoredImages]) -> None:
+        self.sources, self.starts = sources, np.cumsum([0, *map(len, sources)])
+        self.is_uniform = all(each.is_uniform for each in sources)
+        if all(keys := [each.cache_key for each in sources]):
+            self.cache_key = digest(*keys)
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def read(self, index: int, at_least: int | None = None) -> Image.Image:
+        number = int(np.searchsorted(self.starts, index, "right")) - 1
+        return self.sources[number].read(int(index - self.starts[number]), at_least)
+
+    def fetch(self) -> None:
+        for each in self.sources:
+            each.fetch()
+
+    def content_hash(self) -> str:
+        return digest(*(each.content_hash() for each in self.sources))
+
+    @property
+    def checksums(self) -> Checksums:
+        return np.concatenate([each.checksums for each in self.sources])
+
+    @property
+    def names(self) -> np.ndarray:
+        return np.concatenate([each.names for each in self.sources])
+
+
+def join(sources: Sequence[StoredImages]) -> StoredImages:
+    arrays = [each.array for each in sources if isinstance(each, ArrayImages)]
+    if isinstance(first := sources[0], ArrayImages) and len({a.shape[1:] for a in arrays}) == 1:
+        return type(first)(np.concatenate(arrays))
+    return _Joined(sources) if len(sources) > 1 else first
 
 
 def from_array(pixels: UInt8[np.ndarray, "h w c"]) -> Image.Image:

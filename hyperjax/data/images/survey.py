@@ -1,14 +1,15 @@
-"""One look at every image of a collection: its size, colour and depth, and any damage."""
+"""One look at every image of a collection: its size, colour, depth and hash, and any damage."""
 
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
+from PIL import Image
 
 from hyperjax.cache import cached
 from hyperjax.data.images.decoding import PixelRange, is_deep, nominal_peak, opaque_values
-from hyperjax.data.images.stored import ArrayImages, StoredImages
-from hyperjax.hashing import digest
+from hyperjax.data.images.stored import ArrayImages, Selection, StoredImages
+from hyperjax.hashing import Checksums, checksum, digest
 from hyperjax.threads import in_threads
 
 _QUANTILES = 0, 0.005, 0.995, 1
@@ -37,7 +38,7 @@ def survey(stored: StoredImages) -> Survey:
         if array.dtype == np.uint8:
             return Survey((height, width), channels > 2)
         return Survey((height, width), channels > 2, _range(np.stack(list(map(_quantiles, array)))))
-    (rows,) = cached(digest("survey", stored.cache_key), lambda: (_describe(stored),))
+    rows, _ = _described(stored)
     height, width = map(int, rows[0, :2])
     size = (height, width) if (rows[:, :2] == rows[0, :2]).all() else None
     has_colour = bool(rows[:, 2].any())
@@ -46,19 +47,54 @@ def survey(stored: StoredImages) -> Survey:
     return Survey(size, has_colour, _range(deep[:, 4:]))
 
 
-def _describe(stored: StoredImages) -> Float[np.ndarray, "n 8"]:
-    """Each image's height, width and colour; and if it is deep, its white level and quantiles."""
-    rows = np.zeros((len(stored), 4 + len(_QUANTILES)), np.float32)
+def pixel_hashes(stored: StoredImages) -> Checksums:
+    """A hash of each image's own pixels, which is the same in an array and in a lossless file."""
+    if isinstance(stored, Selection) and stored.pixel_range is None:
+        return pixel_hashes(stored.source)[stored.indices]
+    if not isinstance(stored, ArrayImages):
+        return _described(stored)[1]
+    hashes, array = stored.checksums.copy(), stored.array
+    if array.dtype == np.uint8 and array.shape[-1] > 1:  # Some may be grey, or transparent.
+        middle = array[:, array.shape[1] // 2]
+        differs = (middle[..., :3] == middle[..., :1]).all((1, 2)) | (array.shape[-1] != 3)
+        hashes[differs] = [_hash(stored.read(index)) for index in np.flatnonzero(differs).tolist()]
+    return hashes
 
-    def describe(index: int) -> None:
-        image = stored.read(index, at_least=1)
-        rows[index, :3] = *image.info["full_size"][::-1], image.mode == "RGB"
-        if is_deep(image) and len(values := opaque_values(image)):
-            rows[index, 3:] = nominal_peak(image), *_quantiles(values)
 
-    stored.fetch()
-    in_threads(describe, range(len(stored)), "Checking images")
-    return rows
+def _hash(image: Image.Image) -> int:
+    """A grey image has one hash, whether it is stored in one channel or in three."""
+    if image.mode == "RGB" and all(len(set(colour)) == 1 for colour in _some_pixels(image)):
+        pixels = np.asarray(image)
+        image = image.getchannel(0) if (pixels == pixels[..., :1]).all() else image
+    return checksum(image.tobytes())
+
+
+def _some_pixels(image: Image.Image) -> list:
+    return [image.getpixel((image.width * k // 4, image.height * k // 4)) for k in range(4)]
+
+
+def _described(stored: StoredImages) -> tuple[np.ndarray, ...]:
+    """A row for each image, and its pixel hash.
+
+    A row has the height, width and colour, and for a deep image its white level and quantiles.
+    """
+
+    def compute() -> tuple[np.ndarray, np.ndarray]:
+        rows = np.zeros((len(stored), 4 + len(_QUANTILES)), np.float32)
+
+        def describe(index: int) -> int:
+            image = stored.read(index)
+            rows[index, :3] = image.height, image.width, image.mode == "RGB"
+            if is_deep(image) and len(values := opaque_values(image)):
+                rows[index, 3:] = nominal_peak(image), *_quantiles(values)
+            return _hash(image)
+
+        stored.fetch()
+        return rows, np.array(
+            in_threads(describe, range(len(stored)), "Checking images"), np.uint64
+        )
+
+    return cached(digest("described", stored.cache_key), compute) if stored.cache_key else compute()
 
 
 def _quantiles(values: np.ndarray) -> np.ndarray:

@@ -36,6 +36,19 @@ class View:
 
 
 @dataclass(frozen=True)
+class Padded(View):
+    """The whole image, scaled to fit inside `shape`, between bars of black."""
+
+    def __call__(self, image: Image.Image) -> UInt8[np.ndarray, "h w c"]:
+        height, width, channels = self.shape
+        scale = min(height / image.height, width / image.width)
+        rows, columns = (max(round(scale * side), 1) for side in (image.height, image.width))
+        top, left = (height - rows) // 2, (width - columns) // 2
+        bars = (top, height - rows - top), (left, width - columns - left), (0, 0)
+        return np.pad(resample(image, self.box(*image.size), (rows, columns, channels)), bars)
+
+
+@dataclass(frozen=True)
 class CentreCrop(View):
     """The centre of the image, once it is scaled to cover `shape / fraction`."""
 

@@ -78,6 +78,11 @@ def as_images(array: np.ndarray, where: str, deep: bool | None) -> np.ndarray:
         array = array[..., None]
     elif array.ndim == 4 and shape[1] in (1, 3) and shape[3] > 4:
         array = array.transpose(0, 2, 3, 1)
+    if array.ndim == 2:
+        raise UserError(
+            f"{where} has the shape {shape}, which is not that of images. If its rows are "
+            "features, name the array 'features'; if they are pixels, reshape them."
+        )
     if array.ndim != 4 or array.shape[3] > 4 or array.size == 0:
         raise UserError(
             f"{where} has the shape {shape}. Images must be (count, height, width) or "

@@ -18,9 +18,8 @@ from hyperjax.errors import UserError
 
 EXTENSIONS = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
-    # Pillow cannot read these. They are photographs all the same, so they must not go unnoticed.
-    *(".heic", ".heif", ".jxl"),
+    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".heic", ".heif"),
+    ".jxl",  # Pillow cannot read these, but they are photographs and must not go unnoticed.
 )
 DATA_FILES = (
     *(".npz", ".npy", ".mat", ".h5", ".hdf5", ".pkl", ".pt", ".parquet", ".bin"),

@@ -226,7 +226,7 @@ def _naming_damage(what: object) -> Iterator[None]:
     except Exception as error:  # zipfile, zlib and NumPy raise many kinds for a damaged file
         if "allow_pickle" in str(error):
             raise UserError(
-                f"{what} holds Python objects, which are unsafe to load. Save numbers or "
-                "strings, and keep images of mixed sizes in class folders."
+                f"{what} holds Python objects, which are unsafe to load. Save text from pandas "
+                "with .to_numpy(str), and keep images of mixed sizes in class folders."
             ) from None
         raise UserError(f"Cannot read {what}: {error}.") from None

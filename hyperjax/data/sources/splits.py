@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Int, Integer
 
 from hyperjax.data.images.stored import StoredImages
 from hyperjax.errors import UserError
@@ -55,6 +55,30 @@ def report_left_out(where: Path | str, names: Sequence[object], reason: str) -> 
         logger.warning("In %s, left out %s: %s.", where, reason, listed(names))
 
 
+#: One number for each image. Images with equal numbers stay on one side of a drawn split.
+Groups = Integer[np.ndarray, " n"]
+
+
+def joined_groups(*columns: np.ndarray) -> Groups:
+    """Groups of the images that are linked by equal values in any of the `columns`."""
+    from scipy.sparse import coo_array, csgraph
+
+    count, found = len(columns[0]), [np.unique(column, True, True) for column in columns]
+    firsts = np.concatenate([first[group] for _, first, group in found])
+    edges = np.ones(len(firsts)), (np.tile(np.arange(count), len(columns)), firsts)
+    return csgraph.connected_components(coo_array(edges, (count, count)), directed=False)[1]
+
+
+class Subjects(NamedTuple):
+    """The `numbers` of some images' subjects, and the `columns` of a table that gave them."""
+
+    columns: list[str]
+    numbers: Groups
+
+    def take(self, indices: np.ndarray) -> "Subjects":
+        return self._replace(numbers=self.numbers[indices])
+
+
 class StoredSplit(NamedTuple):
     """Stored images with labels that index `class_names`, and where they were found."""
 
@@ -63,6 +87,8 @@ class StoredSplit(NamedTuple):
     class_names: tuple[str, ...]
     origin: str
     first_label: int | None = None  # the number that the first line of `classes.txt` names
+    subjects: Subjects | None = None
+    is_from_table: bool = False
 
     @classmethod
     def named(cls, stored: StoredImages, classes: Sequence[str], origin: object) -> "StoredSplit":

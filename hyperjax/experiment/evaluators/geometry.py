@@ -48,7 +48,7 @@ class Geometry(WithOutliers):
             ),
             **dict(_course_of_training(run, space)),
         }
-        if space.c and space.clip_radius is not None:
+        if space.c and values["clipped"]:
             plots["clip_radius"] = disk.allowed_radius(space)
         return Result(values, plots)
 
@@ -90,11 +90,10 @@ def _meaning_of(clipped: float) -> str:
 
 def _course_of_training(run: Run, space: Space) -> Iterator[tuple[str, Plot]]:
     if rows := [row for row in read_rows(run.workdir / "metrics.jsonl", run.step) if "loss" in row]:
-        yield "training", training_curves(rows)
+        yield "training", training_curves(rows, with_embeddings=not run.network.trains_head_alone)
     if paths := read_rows(run.workdir / "paths.jsonl", run.step, {"labels", "embeddings"}):
         names = [run.class_names[label] for label in paths[0]["labels"]]
         embeddings = np.array([row["embeddings"] for row in paths])
-        yield (
-            "paths",
-            disk.embedding_paths(embeddings, names, space, [row["step"] for row in paths]),
-        )
+        if np.ptp(embeddings, axis=0).any():  # Under a head that trains alone, they never move.
+            steps = [row["step"] for row in paths]
+            yield "paths", disk.embedding_paths(embeddings, names, space, steps)

@@ -1,39 +1,96 @@
-"""What known images look like to a run, kept so that unknown ones show without its data."""
+"""What known images look like to a run, kept to find unknown ones and to calibrate its logits."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from hyperjax import data, files, parallel
+from hyperjax.data.images.loading import take
 from hyperjax.errors import UserError
 from hyperjax.evaluation import ood
+from hyperjax.evaluation.accuracy import top1
+from hyperjax.evaluation.calibration import Calibration, fit_temperature
+from hyperjax.experiment.run import cross_validation
 from hyperjax.experiment.run.run import Run
 from hyperjax.experiment.run.stored_data import data_at_hand
+from hyperjax.models import Outputs
 from hyperjax.sampling import sample_rows
 
 FILE = "reference.npz"
 MOST_IMAGES = 5000
+ENOUGH_VALIDATION = (
+    200  # With fewer validation images, a frozen backbone's head is cross-validated.
+)
+_FEWEST_TO_CALIBRATE = 20
 
 
 class KnownImages(NamedTuple):
-    """The directions of some training images' features, and each score of held-out known images."""
+    """What a finished run keeps of its images.
+
+    Attributes:
+        directions: Those of some training images' features.
+        held_out: Each outlier score of images that did not train the head which scored them.
+        temperature: The one that calibrates those images' logits, if there are enough.
+    """
 
     directions: Float[np.ndarray, "n d"]
     held_out: ood.Scores
+    temperature: float | None = None
 
 
-def measure(run: Run, dataset: data.Dataset, held_out: Bool[np.ndarray, " n"]) -> KnownImages:
-    """`held_out` marks the validation images that no weights were trained on."""
+class _Scored(NamedTuple):
+    logits: Float[np.ndarray, "n classes"] | None
+    labels: Int[np.ndarray, " n"]
+    scores: ood.Scores
+
+
+def measure(
+    run: Run, dataset: data.Dataset, held_out: Bool[np.ndarray, " n"]
+) -> tuple[KnownImages, float | None]:
+    """Also the accuracy of any cross-validation. `held_out` marks the unseen validation images."""
     directions, split = _directions(run, dataset), dataset.validation
-    # Validation images of other classes than the training ones are not known images.
-    if split is None or split.class_names != run.class_names or not held_out.any():
-        return KnownImages(directions, {})
-    rows = np.sort(np.flatnonzero(held_out)[sample_rows(held_out.sum(), MOST_IMAGES, 0)])
-    logits, features, _ = jax.tree.map(lambda x: x[rows], run.on_inputs(split.images))
-    return KnownImages(directions, scores(run, logits, features, directions))
+    found, accuracy = [], None
+    # Validation images stand for the known ones only if they have the same classes, and them all.
+    has_all = split and len(np.unique(split.labels[held_out])) == len(run.class_names)
+    if split and has_all and split.class_names == run.class_names:
+        rows = np.flatnonzero(held_out)[_sample(split.labels[held_out])]
+        found.append(_score(run, run.on_inputs(split.images), split.labels, rows, directions))
+    is_wanted = held_out.sum() < ENOUGH_VALIDATION and cross_validation.is_possible(run)
+    if is_wanted and (folds := list(_cross_validate(run, dataset.train))):
+        logits, labels, _ = jax.tree.map(lambda *each: np.concatenate(each), *folds)
+        found, accuracy = found + folds, top1(logits.argmax(-1), labels)
+    if not found:
+        return KnownImages(directions, {}), None
+    logits, labels, known = jax.tree.map(lambda *each: np.concatenate(each), *found)
+    can_fit = logits is not None and len(labels) >= _FEWEST_TO_CALIBRATE
+    return KnownImages(
+        directions, known, fit_temperature(logits, labels) if can_fit else None
+    ), accuracy
+
+
+def _cross_validate(run: Run, train: data.Split) -> Iterator[_Scored]:
+    for without, is_held in cross_validation.folds(run, train):
+        outputs, kept = without.on_inputs(train.images), np.flatnonzero(~is_held)
+        directions = directions_of(without, outputs.features[kept[_sample(train.labels[kept])]])
+        yield _score(without, outputs, train.labels, np.flatnonzero(is_held), directions)
+
+
+def _score(
+    run: Run, outputs: Outputs, labels: np.ndarray, rows: np.ndarray, directions: np.ndarray
+) -> _Scored:
+    logits, features, _ = jax.tree.map(lambda x: x[rows], outputs)
+    return _Scored(logits, labels[rows], dict(scores(run, logits, features, directions)))
+
+
+def calibration(run: Run, known: KnownImages | None) -> Calibration:
+    """By held-out images if the run had enough, and otherwise by undoing its label smoothing."""
+    if known and known.temperature:
+        return Calibration(temperature=known.temperature)
+    return Calibration(smoothing=run.config.train.label_smoothing)
 
 
 def scores(
@@ -55,7 +112,7 @@ def _comparable(run: Run, features: np.ndarray) -> np.ndarray:
 
 def write(run: Run, known: KnownImages) -> None:
     arrays = {"weights": run.checksum, "directions": known.directions, **known.held_out}
-    files.write_arrays(run.workdir / FILE, **arrays)
+    files.write_arrays(run.workdir / FILE, **arrays, temperature=known.temperature or 0.0)
 
 
 def read(run: Run) -> KnownImages | None:
@@ -64,7 +121,8 @@ def read(run: Run) -> KnownImages | None:
     with contextlib.suppress(UserError, KeyError):
         arrays = files.read_arrays(run.workdir / FILE)
         if arrays.pop("weights") == run.checksum:
-            found = KnownImages(arrays.pop("directions"), arrays)
+            temperature = float(arrays.pop("temperature", 0)) or None
+            found = KnownImages(arrays.pop("directions"), arrays, temperature)
     return found if all(parallel.from_every_host(found is not None)) else None
 
 
@@ -78,16 +136,15 @@ def training_directions(run: Run) -> Float[np.ndarray, "n d"] | None:
 
 
 def _directions(run: Run, dataset: data.Dataset) -> Float[np.ndarray, "n d"]:
-    features = run.on_inputs(_balanced(dataset.train).images, "Reference").features
-    return directions_of(run, features).astype(np.float16)
+    rows, images = _sample(dataset.train.labels), dataset.train.images
+    sample = images if len(rows) == len(images) else take(images, rows)
+    return directions_of(run, run.on_inputs(sample, "Reference").features).astype(np.float16)
 
 
-def _balanced(split: data.Split) -> data.Split:
-    """Up to `MOST_IMAGES`, taken from each class in turn, so that no class is left out."""
-    if len(split.labels) <= MOST_IMAGES:
-        return split
-    shuffled = sample_rows(len(split.labels), None, 0)
-    by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    labels = split.labels[by_class]
-    turns = np.arange(len(labels)) - np.searchsorted(labels, labels)
-    return split.take(np.sort(by_class[np.argsort(turns, kind="stable")[:MOST_IMAGES]]))
+def _sample(labels: Int[np.ndarray, " n"]) -> Int[np.ndarray, " m"]:
+    """The rows of `MOST_IMAGES` images, from each class in turn, or of one from every class."""
+    shuffled = sample_rows(len(labels), None, 0)
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    turns = np.arange(len(labels)) - np.searchsorted(labels[by_class], labels[by_class])
+    count = max(MOST_IMAGES, np.count_nonzero(turns == 0))
+    return np.sort(by_class[np.argsort(turns, kind="stable")[:count]])

@@ -21,7 +21,7 @@ from hyperjax.experiment.run.network import network_of, variable_shapes
 from hyperjax.experiment.run.stored_data import listed_data
 from hyperjax.experiment.task import Task, task_of
 from hyperjax.experiment.workdir.record import Record, read_record
-from hyperjax.experiment.workdir.results import failure_to_learn, read_results
+from hyperjax.experiment.workdir.results import caveats, read_results
 from hyperjax.models import Network, Outputs
 from hyperjax.training import checkpoints
 from hyperjax.training.state import Variables
@@ -118,11 +118,11 @@ class Run:
     def notes(self) -> list[str]:
         """What a reader of any result of this run must know."""
         if (results := read_results(self.workdir)) is None:
-            outcome = f"This run has not finished. Its checkpoint is of step {self.step:,}."
+            notes = [f"This run has not finished. Its checkpoint is of step {self.step:,}."]
         else:
-            outcome = failure_to_learn(results) or ""
+            notes = caveats(results)
         changed = [f"The source of {name} has changed since training." for name in _changed(self)]
-        return [outcome, *changed] if outcome else changed
+        return notes + changed
 
     def dataset(self, source: data.Source | None = None) -> data.Dataset:
         """The run's data, from `source` if it has moved or was in memory."""

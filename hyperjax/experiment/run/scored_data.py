@@ -35,12 +35,13 @@ def scored_data(run: Run, source: data.Source | None) -> ScoredData:
     """The run's own test images, perhaps moved to `source`; or else the unseen ones there."""
     if source is None:
         try:
-            return _own(run.dataset())
+            dataset = run.dataset()
         except UserError as error:
             raise UserError(
                 f"{error}\nIf the run's data is elsewhere, or to test on the images that it has "
                 "not seen, give the data as --data, or as Settings(data=...)."
             ) from None
+        return _own(dataset)
     if found := data_at_hand(run.workdir, run.record, source, exact=True):
         return _own(found[0])
     try:
@@ -52,6 +53,8 @@ def scored_data(run: Run, source: data.Source | None) -> ScoredData:
 
 
 def _own(dataset: data.Dataset) -> ScoredData:
+    if dataset.test is None:
+        raise UserError("The run was trained on all of its images. Give new ones as --data.")
     overlap = dataset.overlap["test"]
     notes = [f"{overlap:,} of the test images are also training images."] if overlap else []
     return ScoredData(dataset.test, dataset.taxonomy, notes, overlap)
@@ -76,4 +79,6 @@ def _unseen(run: Run, source: data.Source) -> ScoredData:
             f"it is unknown which images in {path} it was trained on. Put new images in a folder "
             "named test."
         )
+    if run.task.has_head and (absent := len(run.class_names) - len(np.unique(split.labels))):
+        notes.append(f"{absent:,} of its {len(run.class_names):,} classes have no test image here.")
     return ScoredData(split, taxonomy, notes)

@@ -38,7 +38,8 @@ def listed_data(
         raise UserError("The run was trained on arrays in memory, which it does not keep.")
     read = functools.partial(task.dataset, source, inputs)
     if (manifest := Manifest.read(workdir)) is None:
-        return migrations.list_images(workdir, task.config, inputs, source, read)
+        own_reader = None if type(task).load_data is Task.load_data else read
+        return migrations.list_images(workdir, task.config, inputs, source, own_reader)
     try:
         is_usable = already_read and already_read.preprocessing == inputs
         dataset = already_read if already_read and is_usable else read(manifest.inherited)
@@ -60,7 +61,7 @@ def _found(manifest: Manifest, record: Record, task: Task, source: data.Source) 
     found = resize(
         find_listed(manifest.splits, settings.name, source, inputs, settings.tfds_dir), inputs
     )
-    dataset = assemble((found["train"], found.get("validation"), found["test"]), inputs, "")
+    dataset = assemble((found["train"], found.get("validation"), found.get("test")), inputs, "")
     return dataclasses.replace(dataset, taxonomy=record.taxonomy, first_label=record.first_label)
 
 

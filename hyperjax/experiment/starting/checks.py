@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterable, Mapping
 
 import jax
+import numpy as np
 from absl import logging
 from ml_collections import ConfigDict
 
 from hyperjax import data, ranges
 from hyperjax.config import default_config, flatten
 from hyperjax.data.feeds.feed import scaled_shape
+from hyperjax.data.sources.splits import listed
 from hyperjax.errors import UserError
 from hyperjax.experiment import registry
 from hyperjax.experiment.config_values import check_values
@@ -38,6 +40,8 @@ def check_config(config: ConfigDict) -> Task:
                 "model.standardize=False and tune the head's rates. For the papers' whole method, "
                 "start from hyperjax.configs.paper_config()."
             )
+    if config.train.class_weight and not task.has_head:
+        raise UserError(f"train.class_weight needs a head, which the task {config.task} lacks")
     if model.curvature_mode == "learned" and model.curvature == 0:
         raise UserError("a learned model.curvature must start above 0")
     return task
@@ -57,6 +61,27 @@ def check_data(task: Task, dataset: data.Dataset) -> None:
         key = "train.keep_best" if train.keep_best else "train.test=False"
         raise UserError(f"{key} needs validation data: set data.validation_fraction")
     task.check_data(dataset)
+
+
+def check_test_set(task: Task, dataset: data.Dataset) -> None:
+    """Refuse to score a classifier on only some of its classes."""
+    name = "test" if task.config.train.test else "validation"
+    if not task.has_head or (split := dataset.splits.get(name)) is None:
+        return
+    if not (
+        absent := sorted(
+            set(split.class_names) - set(np.take(split.class_names, np.unique(split.labels)))
+        )
+    ):
+        return
+    advice = "Each class needs images of two subjects or more, and one in any split of your own"
+    if task.config.model.init_from:
+        advice = "Give those classes test images that the run in model.init_from has not seen"
+    raise UserError(
+        f"The {name} images, {split.origin}, have none of the classes {listed(absent)}, so their "
+        f"score would not be that of the task. {advice}. To train with no test, set "
+        "data.train_on_all=True."
+    )
 
 
 def check_network(task: Task, network: Network, shapes: Variables, inputs: tuple[int, ...]) -> None:
@@ -80,25 +105,38 @@ def check_network(task: Task, network: Network, shapes: Variables, inputs: tuple
             )
 
 
-def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
-    """Say which of the keys that the user has set mean nothing to this task or backbone."""
-    check_values(config)
-    shipped, task = shipped_tasks(), task_of(config)
+def unused_keys(config: ConfigDict) -> set[str]:
+    """The keys that mean nothing with this task, this network and the other settings."""
+    shipped, task, train = shipped_tasks(), task_of(config), config.train
     backbone = registry.configured(config, "model.backbone")
+    is_hyperbolic = registry.configured(config, "model.head").takes("c")
     # A task of the user's own may read any key.
     of_others = {key for each in shipped for key in each.keys} if type(task) in shipped else set()
+    optimizers = {train.optimizer, *(group.optimizer for group in train.groups.values())}
     used = {
         **dict.fromkeys(of_others - set(task.keys), False),
         **{f"model.{k}": k in model_keys(backbone) for k in ("dropout", "stem", "width")},
-        "train.epochs": config.train.steps is None,
+        **dict.fromkeys(["model.curvature", "model.curvature_mode"], is_hyperbolic),
+        **dict.fromkeys(["train.momentum", "train.nesterov"], optimizers & {"sgd", "muon"}),
+        **dict.fromkeys(["train.decay_every", "train.decay_factor"], train.schedule == "step"),
+        "model.riemannian_gradient": is_hyperbolic,
+        "data.crop_fraction": config.data.fit == "crop",
+        "train.epochs": train.steps is None,
         "augment.alternate_flips": config.augment.flip,
         "augment.reflect": config.augment.pad,
         "train.muon_momentum": has_muon(config),
     }
+    return {key for key in flatten(config) if not used.get(key, used.get(key.split(".")[0], True))}
+
+
+def warn_of_unused(config: ConfigDict, keys: Iterable[str]) -> None:
+    """Say which of the keys that the user has set have no effect."""
+    check_values(config)
+    unused = unused_keys(config)
     for key in keys:
         if key == _cancelled_scale(config):
             logging.warning("With the other settings, every %s above 0 gives the same logits.", key)
-        if not used.get(key, used.get(key.split(".")[0], True)):
+        if key in unused:
             logging.warning("%s has no effect with the other settings.", key)
 
 

@@ -21,6 +21,7 @@ _FOR_FEATURES = {
     "model.freeze_backbone": False,
     "data.image_size": None,
     "data.crop_fraction": 1.0,
+    "data.fit": "crop",
     "train.growth": (),
     **{f"augment.{key}": x for key, x in dataclasses.asdict(data.Augmentation()).items()},
 }

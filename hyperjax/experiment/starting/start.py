@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from hyperjax import data, files, pytrees
 from hyperjax.config import experiment_keys
+from hyperjax.data.splitting import is_among
 from hyperjax.experiment import optimizer, registry
 from hyperjax.experiment.run.frozen_backbone import split_off
 from hyperjax.experiment.run.network import for_training, network_of, variable_shapes
@@ -121,8 +122,14 @@ def _record(task: Task, dataset: data.Dataset, c: float, hashes: dict[str, str])
 def _plan(workdir: epath.Path, task: Task, start: _Start, pretrained: Pretrained | None) -> Plan:
     record, dataset, manifest, warm, is_resumed = start
     config, count = record.config, len(dataset.train.labels)
-    task = dataclasses.replace(task, taxonomy=dataset.taxonomy, training_images=count)
+    if dataset.validation and config.model.init_from:  # The first run may have trained on them.
+        overlap = int(is_among(dataset.validation, manifest.seen.trained).sum())
+        dataset = dataclasses.replace(dataset, overlap=dataset.overlap | {"validation": overlap})
+    counts = np.bincount(dataset.train.labels)
+    task = dataclasses.replace(task, taxonomy=dataset.taxonomy, class_counts=counts)
     checks.check_data(task, dataset)
+    if not is_resumed:
+        checks.check_test_set(task, dataset)
     network = network_of(record, task.has_head)
     shapes = variable_shapes(network, record.preprocessing.shape)
     checks.check_network(task, network, shapes, record.preprocessing.shape)

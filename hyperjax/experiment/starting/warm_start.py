@@ -52,7 +52,8 @@ class WarmStart(NamedTuple):
         stored, size = self.record.preprocessing, config.data.image_size
         shape = (size, size, stored.shape[-1]) if size else stored.shape
         crop = stored.crop_fraction if config.data.crop_fraction == 1 else config.data.crop_fraction
-        return dataclasses.replace(stored, shape=shape, crop_fraction=crop)
+        fit = stored.fit if config.data.fit == "crop" else config.data.fit
+        return dataclasses.replace(stored, shape=shape, crop_fraction=crop, fit=fit)
 
     def take(self, record: Record, shapes: Flat) -> Flat:
         """The weights that have the same name, shape and meaning in the run of `record`."""

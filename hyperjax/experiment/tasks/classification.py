@@ -6,20 +6,21 @@ import numpy as np
 from jaxtyping import Array
 
 from hyperjax import data
-from hyperjax.evaluation.accuracy import top1
+from hyperjax.evaluation.accuracy import balanced_accuracy, top1
 from hyperjax.experiment.task import Model, Task
 from hyperjax.experiment.workdir.record import Record
 
 
 class Classification(Task):
     has_head = True
-    keys = ("train.batch_size", "data.validation_fraction", "data.taxonomy")
+    keys = ("train.batch_size", "data.validation_fraction", "data.taxonomy", "data.train_on_all")
 
     def check_data(self, dataset: data.Dataset) -> None:
         """Labels may be on any level of a taxonomy."""
 
     def score(self, run: Model, split: data.Split, name: str) -> dict[str, float]:
-        return {"accuracy": top1(run.on_inputs(split.images, name, _prediction), split.labels)}
+        pairs = run.on_inputs(split.images, name, _prediction), split.labels
+        return {"accuracy": top1(*pairs), "balanced_accuracy": balanced_accuracy(*pairs)}
 
     def majority_accuracy(self, train: data.Split, split: data.Split) -> float:
         classes = len(self.taxonomy.nodes(0) if self.taxonomy else train.class_names)

@@ -48,7 +48,10 @@ class Manifest(NamedTuple):
             return None
         arrays = files.read_arrays(workdir / FILE)
         try:
-            names = ["train", "test", *(["validation"] if "validation.labels" in arrays else [])]
+            names = [
+                "train",
+                *(name for name in ("validation", "test") if f"{name}.labels" in arrays),
+            ]
             splits = {
                 name: ListedSplit(*(arrays[f"{name}.{column}"] for column in ListedSplit._fields))
                 for name in names

@@ -13,11 +13,11 @@ import numpy as np
 from etils import epath
 from ml_collections import ConfigDict
 
-from hyperjax.data import Dataset, Preprocessing
-from hyperjax.data.classification import read_source, with_training_classes
+from hyperjax.data import Dataset, LazyImages, Preprocessing, Split, Taxonomy
+from hyperjax.data.classification import read_source, read_splits, with_training_classes
 from hyperjax.data.images.decoding import is_deep, nominal_peak
 from hyperjax.data.images.survey import survey
-from hyperjax.data.preprocessing import assemble, hash_of, resize
+from hyperjax.data.preprocessing import assemble, hash_of, options_for, resize
 from hyperjax.data.sources import arrays, folders, npz
 from hyperjax.data.sources.splits import SPLIT_NAMES, ReadOptions, StoredSplits
 from hyperjax.data.sources.tables import taxonomies
@@ -80,18 +80,22 @@ def list_images(
     config: ConfigDict,
     inputs: Preprocessing,
     path: Any,
-    read: Callable[[Checksums], Dataset],
+    own_reader: Callable[[Checksums], Dataset] | None,
 ) -> tuple[Dataset, Manifest]:
-    """The data of a run with no list of images, and that list. `read` is today's reader."""
+    """The data of a run with no list of images, and that list.
+
+    `own_reader` is that of a task which does not read its data as classification does.
+    """
     stored = json.loads((workdir / "config.json").read_text())
     version, facts = stored["format_version"], stored["run"]
     before = seen_images(workdir, "_before") if config.model.init_from else SeenImages()
     if version > 2 or before is None:
         raise UserError(f"{workdir} has lost its {FILE if version > 2 else 'seen_before.npy'}.")
-    if facts.get("first_format", version) == 1 and config.task == "classification":
-        dataset = _as_format_1_read_it(config, inputs, path, facts["class_names"])
+    facts.setdefault("first_format", version)
+    if own_reader:
+        dataset = own_reader(before.seen)
     else:
-        dataset = read(before.seen)
+        dataset = _as_it_was_read(config, inputs, path, facts, before.seen)
     manifest = Manifest.of(dataset, before)
     trained = (seen_images(workdir) or manifest.seen).trained
     is_same = np.isin(manifest.splits["train"].checksums, trained).all()
@@ -100,29 +104,49 @@ def list_images(
     return dataset, manifest
 
 
-def _as_format_1_read_it(
-    config: ConfigDict, inputs: Preprocessing, path: str | None, class_names: list[str]
+def _as_it_was_read(
+    config: ConfigDict, inputs: Preprocessing, path: Any, facts: Json, seen: Checksums
 ) -> Dataset:
-    """It knew fewer layouts, scaled deep pixels as a viewer does, and ignored copies of images."""
-    settings, classes, taxonomy = config.data, tuple(class_names), None
-    if path:
-        source = with_training_classes(_format_1_splits(root := folders.existing(path)), None, path)
-        with contextlib.suppress(UserError):
-            taxonomy = taxonomies.of_data(settings.taxonomy, root, classes)
+    """Neither format knew of subjects. Format 1 also ignored copies, and deep pixels' range."""
+    settings, is_first = config.data, facts["first_format"] == 1
+    tree = Taxonomy(**facts["taxonomy"]) if facts.get("taxonomy") else None
+    root: Any = None
+    if path and is_first:
+        root = folders.existing(path)
+        source = with_training_classes(_format_1_splits(root), None, path)
+        if survey(images := source["train"].stored).used_range:
+            peaks = {nominal_peak(x) for x in map(images.read, range(len(images))) if is_deep(x)}
+            inputs = dataclasses.replace(
+                inputs, pixel_range=(0, max(peaks)) if len(peaks) == 1 else None
+            )
+    elif path:
+        splits, root = read_splits(path, options_for(inputs))
+        source = with_training_classes(splits, tree, path)
+        if hash_of(source) != facts["fingerprints"]["data"] and splits["train"].is_from_table:
+            with contextlib.suppress(UserError):  # Format 2 read no table inside a split's folder.
+                source = with_training_classes(folders.read_folders(root), tree, path)
     else:
-        source, taxonomy = read_source(settings.name, None, ReadOptions(), settings.tfds_dir, None)
-    if path and survey(images := source["train"].stored).used_range:
-        peaks = {nominal_peak(x) for x in map(images.read, range(len(images))) if is_deep(x)}
-        inputs = dataclasses.replace(
-            inputs, pixel_range=(0, max(peaks)) if len(peaks) == 1 else None
-        )
-    splits = resize({k: split._replace(class_names=classes) for k, split in source.items()}, inputs)
-    fraction, seed = settings.validation_fraction, config.seed
+        source, found = read_source(settings.name, None, ReadOptions(), settings.tfds_dir, None)
+        tree = tree or found
+    names = (*facts["class_names"], *(tree.coarse if tree else ()))
+    with contextlib.suppress(UserError):  # A taxonomy may be added later, if it keeps the labels.
+        found = taxonomies.of_data(settings.taxonomy, root, names)
+        tree = found if found and found.coarse == (tree.coarse if tree else ()) else tree
+
+    def groups(split: Split) -> np.ndarray:
+        copies = split.image_hashes[-1 if isinstance(split.images, LazyImages) else 0]
+        return np.arange(len(copies)) if is_first else copies
+
+    classes = tuple(facts["class_names"])
+    given = resize(source, inputs)
+    for name, split in given.items():
+        class_names = names if name == "train" else classes
+        given[name] = dataclasses.replace(split, class_names=class_names, subjects=None)
     drawn = draw_splits(
-        splits, classes, fraction, seed, groups_of=lambda x: np.arange(len(x.labels))
+        given, classes, settings.validation_fraction, config.seed, seen, groups_of=groups
     )
-    taxonomy = None if taxonomy and taxonomy.coarse else taxonomy  # Every name was a class.
-    return dataclasses.replace(assemble(drawn, inputs, hash_of(source)), taxonomy=taxonomy)
+    dataset = assemble(drawn, inputs, hash_of(source), seen=seen)
+    return dataclasses.replace(dataset, taxonomy=tree, first_label=facts.get("first_label"))
 
 
 def _format_1_splits(root: Path) -> StoredSplits:

@@ -76,6 +76,7 @@ def _record(
         and all(type(number) is int for number in inputs.shape)
         and len(class_names) == len(set(class_names)) > 0
         and (record.taxonomy is None or record.taxonomy.nodes(0) == class_names)
+        and inputs.fit in ("crop", "pad", "squash")
         and len(mean) == len(std) == channels
         and math.isfinite(sum([*positive, *mean, *(inputs.pixel_range or ())]))
         and min(positive) > 0 <= record.initial_curvature

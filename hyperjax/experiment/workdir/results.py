@@ -8,7 +8,14 @@ from scipy.special import bdtrc
 
 from hyperjax.errors import UserError
 
-ABOUT_SCORES = ("count", "interval", "overlap", "majority_accuracy")
+ABOUT_SCORES = (
+    "count",
+    "interval",
+    "accuracy_low",
+    "accuracy_high",
+    "overlap",
+    "majority_accuracy",
+)
 
 
 def read_results(workdir: epath.Path) -> dict[str, Any] | None:
@@ -18,7 +25,8 @@ def read_results(workdir: epath.Path) -> dict[str, Any] | None:
     try:
         results = json.loads(path.read_text())
         scores = scores_in(results).values()
-        if not (results["steps"] > 0 and scores and all(0 <= score <= 1 for score in scores)):
+        is_whole = results["steps"] > 0 and (scores or results["trained_on_all"])
+        if not (is_whole and all(0 <= score <= 1 for score in scores)):
             raise ValueError("its steps or scores cannot be right")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise UserError(
@@ -55,12 +63,35 @@ def failure_to_learn(results: dict[str, Any]) -> str | None:
     )
 
 
+def caveats(results: dict[str, Any]) -> list[str]:
+    """What a reader of any result of this run must know."""
+    untested = "This run was trained on all of its images, so it has no test score of its own."
+    return list(
+        filter(None, [results.get("trained_on_all") and untested, failure_to_learn(results)])
+    )
+
+
 def outcome(results: dict[str, Any], unit: str, workdir: epath.Path) -> str:
     """The last words of a run. `unit` is what its task counts."""
+    sentences = [_main_score(results, unit)] if scores_in(results) else []
+    if (accuracy := results.get("cross_validation_accuracy")) is not None:
+        sentences.append(f"Cross-validation over the training images gives {accuracy:.2%}.")
+    return "\n".join([" ".join([*sentences, f"The run is in {workdir}"]), *caveats(results)])
+
+
+def _main_score(results: dict[str, Any], unit: str) -> str:
     key, value = next(iter(scores_in(results).items()))
-    line = f"{key.replace('_', ' ').capitalize()} {value:.2%}"
-    if "test_count" in results:
-        line += f" on {results['test_count']:,} {unit}"
+    split, text = key.split("_")[0], f"{key.replace('_', ' ').capitalize()} {value:.2%}"
+    text += f" on {results[f'{split}_count']:,} {unit}"
+    if (radius := results.get(f"{split}_interval")) is not None:
+        text += f", with a 95% interval of ±{radius:.2%}"
+    elif f"{key}_low" in results:
+        text += (
+            f", with a 95% interval of {results[f'{key}_low']:.1%} to {results[f'{key}_high']:.1%}"
+        )
     if overlap := results.get("test_overlap"):
-        line += f" ({overlap:,} test images are also training images)"
-    return "\n".join(filter(None, [f"{line}. The run is in {workdir}", failure_to_learn(results)]))
+        text += f" ({overlap:,} test images are also training images)"
+    # The two accuracies are equal if the classes are of one size.
+    if abs((balanced := results.get(f"{split}_balanced_accuracy", value)) - value) >= 5e-5:
+        text += f". Balanced accuracy, the mean over the uneven classes, is {balanced:.2%}"
+    return f"{text}."

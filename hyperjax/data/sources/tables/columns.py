@@ -14,13 +14,14 @@ from hyperjax.errors import UserError
 # In lower case, without spaces or underscores.
 LABEL_HEADINGS = (
     *("label", "labels", "class", "classname", "classid", "category", "categoryid", "target"),
-    *("level", "species", "breed", "diagnosis", "dx"),
+    *("level", "species", "breed", "diagnosis", "dx", "choice"),
 )
 SPLIT_HEADINGS = ("split", "set", "subset", "partition", "usage", "phase")
 FLAG_HEADINGS = {"isvalid": "validation", "isval": "validation", "istest": "test"}
 _FILE_HEADING = re.compile(r"(image|img)?(file)?(name|path|id)?")
 _ROW_NUMBERS = re.compile(r"|index|row|unnamed:?\d*")
 _ROWS_TO_JUDGE = 200
+ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?")
 
 
 class Columns(NamedTuple):
@@ -29,12 +30,12 @@ class Columns(NamedTuple):
     headings: list[str]  # one for each column, simplified
     first_line: int  # the number of the first line below the header
     file: int
-    label: int
+    labels: list[int]  # one column, or else one for each class, with a 1 for the image's
     split: int | None
 
     @property
     def label_heading(self) -> str:
-        return self.headings[self.label]
+        return self.headings[self.labels[0]]
 
 
 def find_columns(table: Path, index: ImageIndex, needs_heading: bool) -> Columns | None:
@@ -73,13 +74,20 @@ def find_columns(table: Path, index: ImageIndex, needs_heading: bool) -> Columns
     labels = [i for i in labels if not (header and _ROW_NUMBERS.fullmatch(headings[i]))]
     labels = [i for i in labels if headings[i] in LABEL_HEADINGS] or labels
     labels = [i for i in labels if headings[i] == "label"] or labels
-    if len(labels) > 1 and split_in(table.stem) != "test":
+    flags = [
+        i
+        for i in labels
+        if all(ZERO_OR_ONE.fullmatch("".join(r[i : i + 1])) for _, r in rows[start:])
+    ]
+    if header and len(flags) > 1 and not set(headings) & set(LABEL_HEADINGS):
+        labels = flags
+    elif len(labels) > 1 and split_in(table.stem) != "test":
         choices = listed(names[i] for i in labels)
         raise UserError(f"In {table}, the labels could be any of {choices}. Head them 'label'.")
-    if len(labels) != 1:
+    elif len(labels) != 1:
         return None
     first_line = line + 1 if header else next(n for n, cells in rows if sum(map(bool, cells)) > 1)
-    return Columns(delimiter, header, headings, first_line, naming[0], labels[0], split)
+    return Columns(delimiter, header, headings, first_line, naming[0], labels, split)
 
 
 Matches = list[tuple[str, ...]]  # The images that each row of one column could name.

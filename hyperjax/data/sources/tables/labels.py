@@ -1,8 +1,10 @@
 """Labels in a table beside the images, as competitions and many laboratories ship them."""
 
 import itertools
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,6 +16,7 @@ from hyperjax.data.sources.splits import (
     ReadOptions,
     StoredSplit,
     StoredSplits,
+    Subjects,
     listed,
     report_left_out,
     split_in,
@@ -22,13 +25,16 @@ from hyperjax.data.sources.tables import text
 from hyperjax.data.sources.tables.columns import (
     FLAG_HEADINGS,
     LABEL_HEADINGS,
+    ZERO_OR_ONE,
     Columns,
     find_columns,
 )
 from hyperjax.data.sources.tables.image_index import ImageIndex, folder_split
+from hyperjax.data.sources.tables.subjects import find_subjects
 from hyperjax.errors import UserError
 
-MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "\\n", "-", "?")
+# Hugging Face's and Roboflow's exports keep a table in the folder of each split.
+_EXPORTED = ("metadata.csv", "metadata.jsonl", "_classes.csv")
 
 
 class Entry(NamedTuple):
@@ -41,16 +47,17 @@ class Entry(NamedTuple):
 
 def read_tables(root: Path, options: ReadOptions) -> tuple[StoredSplits, list[Path]] | None:
     """The splits, and the tables that gave them. None if no table says more than the folders do."""
-    if not (candidates := _candidates(root)):
+    beside = _candidates(root)
+    inside = [f / name for f in folders.split_folders(root).values() for name in _EXPORTED]
+    if not (candidates := beside + (inside := list(filter(Path.exists, inside)))):
         return None
     index, has_classes = ImageIndex(root), folders.has_class_folders(root)
-    chosen = _choose(candidates, index, has_classes)
-    is_named = candidates[0].name.lower() == "labels.csv"
-    if not chosen and is_named and not has_classes:
-        raise UserError(
-            f"{candidates[0]} labels no image in {root}. It needs the columns filename and label."
-        )
-    entries = [entry for table in chosen for entry in _entries(table, chosen[table], index)]
+    chosen = _choose(root, beside, index, has_classes) or _choose(root, inside, index, has_classes)
+    is_named = candidates[0].name.lower() == "labels.csv" or any(t in inside for t in chosen)
+    if not chosen and not has_classes:
+        _explain(candidates, index, is_named)
+    further: dict[str, dict[str, str]] = defaultdict(dict)
+    entries = [e for table in chosen for e in _entries(root, table, chosen[table], index, further)]
     if not any(entry.label == "-1" and entry.split == "train" for entry in entries):
         entries = [e for e in entries if e.label != "-1" or e.split != "test"]  # a secret label
     origin = " and ".join(map(str, chosen))
@@ -58,48 +65,86 @@ def read_tables(root: Path, options: ReadOptions) -> tuple[StoredSplits, list[Pa
         entries = _with_folders(entries, list(folder_entries(root)), origin, is_named)
     if not entries:
         return None
-    for table, columns in chosen.items():
-        used = columns.file, columns.label, columns.split
-        unused = [cell for i, cell in enumerate(columns.header) if cell and i not in used]
-        report_left_out(table, unused, "other columns")
-    folders.report_data_files(root, [file for file in index.other_files if "/" in file])
-    return from_entries(root, entries, index.files, origin, options), list(chosen)
+    headings, subject_of = find_subjects(further, {entry.file: entry.label for entry in entries})
+    report_left_out(origin, [name for name in further if name not in headings], "other columns")
+    unread = [file for file in index.other_files if "/" in file and root / file not in chosen]
+    folders.report_data_files(root, unread)
+    splits = from_entries(root, entries, index.files, origin, options)
+    for name, split in splits.items():
+        numbers = [subject_of[os.fsdecode(file)] for file in split.stored.names] if headings else []
+        subjects = Subjects(headings, np.array(numbers)) if headings else None
+        splits[name] = split._replace(subjects=subjects, is_from_table=True)
+    return splits, list(chosen)
+
+
+def _explain(tables: list[Path], index: ImageIndex, is_named: bool) -> None:
+    """Refuse a table that is clearly meant to label the images, but labels none."""
+    for table in tables:
+        rows = itertools.islice(text.read_rows(table, ","), 20)
+        named = [cell for _, cells in rows for cell in cells if folders.is_image(cell)]
+        if named and index.files and not any(map(index.matches, named)):
+            raise UserError(
+                f"{table} names images such as {named[0]!r}, but the files have names such as "
+                f"{index.files[0]!r}. Change the table or the files, so that the two agree."
+            )
+    if is_named:
+        raise UserError(f"{tables[0]} labels no image. It needs the columns filename and label.")
+
+
+def check_one_label_each(class_names: Sequence[str], origin: str) -> None:
+    """Refuse a label that lists other labels, as those of a task with several to an image do."""
+    for name in class_names:
+        words = re.findall(r"[^\s,;|\[\]'\"]+", name)
+        listing = [cell.strip() for cell in re.split("[,;|]", name)]
+        if any(len(each) > 1 and set(each) <= set(class_names) for each in (words, listing)):
+            raise UserError(
+                f"In {origin}, the label {name!r} lists several classes, and an image can have "
+                "only one. Leave such rows out, or give that class a name of one word."
+            )
 
 
 def _candidates(root: Path) -> list[Path]:
     """The tables that may hold labels. Those of a sample submission mean nothing."""
     names = [entry.name for entry in folders.entries(root) if entry.is_file()]
-    names = [name for name in names if name.lower().endswith((".csv", ".tsv"))]
+    names = [name for name in names if name.lower().endswith((".csv", ".tsv", "metadata.jsonl"))]
     names = [
         n for n in names if not re.search("submission|superclass|taxonomy|predictions", n, re.I)
     ]
     return [root / name for name in [n for n in names if n.lower() == "labels.csv"] or names]
 
 
-def _choose(candidates: list[Path], index: ImageIndex, has_classes: bool) -> dict[Path, Columns]:
+def _choose(
+    root: Path, candidates: list[Path], index: ImageIndex, has_classes: bool
+) -> dict[Path, Columns]:
     """One table that labels the images, or one for each split."""
     found = {
         table: each for table in candidates if (each := find_columns(table, index, has_classes))
     }
     if has_classes:
         found = {table: each for table, each in found.items() if not _lists_classes(table, each)}
-    if training := [each for table, each in found.items() if split_in(table.stem) == "train"]:
+    if training := [each for table, each in found.items() if _table_split(root, table) == "train"]:
         headings = (training[0].label_heading, *LABEL_HEADINGS)
-        found = {t: c for t, c in found.items() if split_in(t.stem) and c.label_heading in headings}
-    splits = [split_in(table.stem) for table in found]
+        found = {
+            t: c for t, c in found.items() if _table_split(root, t) and c.label_heading in headings
+        }
+    splits = [_table_split(root, table) for table in found]
     if len(found) > 1 and (None in splits or len(set(splits)) < len(splits)):
         raise UserError(
-            f"In {candidates[0].parent}, {listed(table.name for table in found)} all label the "
+            f"In {root}, {listed(table.name for table in found)} all label the "
             "images. Name the one to use labels.csv."
         )
     return found
+
+
+def _table_split(root: Path, table: Path) -> str | None:
+    return split_in(table.stem if table.parent == root else table.parent.name)
 
 
 def _lists_classes(table: Path, columns: Columns) -> bool:
     """Whether a table lists class numbers and names, which may look like numbered images."""
     rows = (cells for line, cells in text.read_rows(table, columns.delimiter))
     pairs = [
-        (cells[columns.file], cells[columns.label])
+        (cells[columns.file], cells[columns.labels[0]])
         for cells in rows
         if len(cells) == len(columns.header)
     ]
@@ -107,8 +152,13 @@ def _lists_classes(table: Path, columns: Columns) -> bool:
     return are_numbers and len({label for _, label in pairs}) == len(pairs)
 
 
-def _entries(table: Path, columns: Columns, index: ImageIndex) -> Iterator[Entry]:
-    width = len(columns.headings)
+def _entries(
+    root: Path, table: Path, columns: Columns, index: ImageIndex, further: dict[str, dict[str, str]]
+) -> Iterator[Entry]:
+    """It also adds to `further`, by heading and file, the cells of the table's other columns."""
+    width, used = len(columns.headings), (columns.file, *columns.labels, columns.split)
+    folder = "" if table.parent == root else f"{table.parent.name}/"
+    others = {i: further[name] for i, name in enumerate(columns.header) if name and i not in used}
     for line, cells in text.read_rows(table, columns.delimiter):
         if line < columns.first_line or cells == columns.header:
             continue
@@ -116,15 +166,28 @@ def _entries(table: Path, columns: Columns, index: ImageIndex) -> Iterator[Entry
         if any(cells[width:]):
             raise UserError(f"{where} has more cells than the others: {listed(cells)}.")
         cells += [""] * width
-        split, label = split_in(table.stem), text.spaced(cells[columns.label])
+        split, label = _table_split(root, table), text.spaced(_label(columns, cells, where))
         if columns.split is not None:
             split = _split_of(columns.headings[columns.split], cells[columns.split], where)
-        file = index.find(cells[columns.file], split, where)
+        file = index.find(folder + cells[columns.file].removeprefix(folder), split, where)
+        for i, cells_by_file in others.items():
+            if cells[i].lower() not in text.MISSING:
+                cells_by_file[file] = text.spaced(cells[i]).lower()
         split = split or folder_split(file, label) or "train"
-        if label.lower() not in MISSING:
+        if label.lower() not in text.MISSING:
             yield Entry(file, re.sub(r"^(-?\d+)[.,]0+$", r"\1", label), split)
         elif split != "test":
             raise UserError(f"{where}: {cells[columns.file]!r} has no label. Give one, or no row.")
+
+
+def _label(columns: Columns, cells: list[str], where: str) -> str:
+    if len(columns.labels) == 1:
+        return cells[columns.labels[0]]
+    if wrong := [cells[i] for i in columns.labels if not ZERO_OR_ONE.fullmatch(cells[i])]:
+        raise UserError(f"{where}: each class's column needs a 0 or a 1, not {wrong[0]!r}.")
+    if len(names := [columns.header[i] for i in columns.labels if cells[i][0] == "1"]) > 1:
+        raise UserError(f"{where} has the labels {listed(names)}, and an image can have only one.")
+    return names[0] if names and names != ["Unlabeled"] else ""
 
 
 def _split_of(heading: str, cell: str, where: str) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import json
 import os
 import unicodedata
 from collections import Counter
@@ -16,6 +17,8 @@ from hyperjax.errors import UserError
 
 LARGEST_FILE = 2**30
 DELIMITERS = ",;\t|"
+#: What programs write for a value that is missing, in lower case.
+MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "\\n", "-", "?")
 
 Row = tuple[int, list[str]]  # The number of a line, and its cells.
 
@@ -52,6 +55,9 @@ def _read_text(file: Path) -> io.StringIO:
 
 def read_rows(file: Path, delimiter: str) -> Iterator[Row]:
     """The rows that are not empty."""
+    if file.suffix.lower() == ".jsonl":
+        yield from _json_rows(file)
+        return
     reader = csv.reader(_read_text(file), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -59,6 +65,20 @@ def read_rows(file: Path, delimiter: str) -> Iterator[Row]:
                 yield reader.line_num, cells
     except csv.Error as error:
         raise UserError(f"{file}, line {reader.line_num}: {error}.") from None
+
+
+def _json_rows(file: Path) -> Iterator[Row]:
+    """JSON lines as a table, whose header is the keys of the first line."""
+    keys: list[str] = []
+    for line, content in enumerate(_read_text(file), 1):
+        if content.strip():
+            try:
+                row = {key: "" if x is None else str(x) for key, x in json.loads(content).items()}
+            except (ValueError, AttributeError) as error:
+                raise UserError(f"{file}, line {line} is not a JSON object: {error}.") from None
+            if not keys:
+                yield 0, (keys := list(row))
+            yield line, [composed(row.get(key, "")).strip() for key in keys]
 
 
 def read_mapping(file: Path, key: str, value: str) -> dict[str, str]:
