@@ -20,7 +20,7 @@ from hyperjax.data.sources.splits import (
     report_left_out,
 )
 from hyperjax.data.sources.tables import taxonomies
-from hyperjax.data.sources.tables.labels import check_one_label_each
+from hyperjax.data.sources.tables.labels import check_labels
 from hyperjax.data.sources.tfds import datasets as tfds
 from hyperjax.data.splitting import draw_splits
 from hyperjax.data.taxonomy import Taxonomy
@@ -74,7 +74,7 @@ def load_dataset(
     source, tree = read_source(name, path, options_for(preprocessing), tfds_dir, taxonomy)
     data_hash, train = hash_of(source), source["train"]
     if train.is_from_table:
-        check_one_label_each(train.class_names, train.origin)
+        check_labels(train.class_names, train.origin)
     if train_on_all:
         source = {
             "train": (train := _joined([train, *(source[k] for k in source if k != "train")]))

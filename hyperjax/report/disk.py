@@ -115,8 +115,8 @@ def distance_histograms(
             axes.stairs(percentages, edges, color=colour, fill=True, alpha=0.15)
             handles[name] = axes.stairs(percentages, edges, color=colour, linewidth=1.2)
         axes.set(xlabel=title, ylabel="Images (%)")
-    left.set_yscale("log")  # clipping puts most images in the last bin
     if space.clip_radius is not None and space.clip_radius < edges[-1]:
+        left.set_yscale("log")  # Clipping may put most images in the last bin.
         line = right.axvline(space.clip_radius, color="0.2", linestyle="--", linewidth=1)
         handles[_clip_label(space)] = line
     legend(figure, handles, "lower center", ncols=min(len(handles), 4))

@@ -78,6 +78,13 @@ def test_a_label_that_lists_several_classes_is_refused(tmp_path, load, both):
     assert len(load(tmp_path).class_names) == 3
 
 
+@pytest.mark.parametrize("other", ["ash.", "ａｓｈ"])
+def test_a_class_that_is_typed_another_way_is_refused(tmp_path, load, other):
+    table_of(tmp_path, "image,label", lambda i: f"im{i}.png,{('ash', 'elm', other)[i % 3]}")
+    with pytest.raises(UserError, match="Spell a class one way"):
+        load(tmp_path)
+
+
 def test_label_studios_export_is_read_beside_the_files_that_it_names(tmp_path, load):
     header = "annotation_id,annotator,choice,id,image"
     table_of(tmp_path, header, lambda i: f"{i},1,{NAMES[i % 3]},{i},/data/upload/images/im{i}.png")

@@ -91,7 +91,7 @@ def _main_score(results: dict[str, Any], unit: str) -> str:
         )
     if overlap := results.get("test_overlap"):
         text += f" ({overlap:,} test images are also training images)"
-    # The two accuracies are equal if the classes are of one size.
-    if abs((balanced := results.get(f"{split}_balanced_accuracy", value)) - value) >= 5e-5:
+    # The two accuracies differ by half a point only if the classes are uneven.
+    if abs((balanced := results.get(f"{split}_balanced_accuracy", value)) - value) >= 0.005:
         text += f". Balanced accuracy, the mean over the uneven classes, is {balanced:.2%}"
     return f"{text}."

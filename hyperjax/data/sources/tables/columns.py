@@ -21,7 +21,7 @@ FLAG_HEADINGS = {"isvalid": "validation", "isval": "validation", "istest": "test
 _FILE_HEADING = re.compile(r"(image|img)?(file)?(name|path|id)?")
 _ROW_NUMBERS = re.compile(r"|index|row|unnamed:?\d*")
 _ROWS_TO_JUDGE = 200
-ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?")
+ZERO_OR_ONE = re.compile(r"[01]([.,]0+)?([eE][+-]?0+)?")
 
 
 class Columns(NamedTuple):

@@ -85,14 +85,16 @@ def _explain(tables: list[Path], index: ImageIndex, is_named: bool) -> None:
         if named and index.files and not any(map(index.matches, named)):
             raise UserError(
                 f"{table} names images such as {named[0]!r}, but the files have names such as "
-                f"{index.files[0]!r}. Change the table or the files, so that the two agree."
+                f"{index.files[0]!r}. The table needs the files' own names, with their own "
+                "folders or with none."
             )
     if is_named:
         raise UserError(f"{tables[0]} labels no image. It needs the columns filename and label.")
 
 
-def check_one_label_each(class_names: Sequence[str], origin: str) -> None:
-    """Refuse a label that lists other labels, as those of a task with several to an image do."""
+def check_labels(class_names: Sequence[str], origin: str) -> None:
+    """Refuse a class that is spelled two ways, and a label that lists other labels."""
+    text.check_spellings(class_names, origin)
     for name in class_names:
         words = re.findall(r"[^\s,;|\[\]'\"]+", name)
         listing = [cell.strip() for cell in re.split("[,;|]", name)]
@@ -241,7 +243,7 @@ def from_entries(
     unlabelled = [image for image in images if image not in by_file]
     report_left_out(root, unlabelled, "images with no label, which --predict can classify")
     labels = {entry.label for entry in by_file.values()}
-    names, first_label = _class_names(root, labels, origin, options)
+    names, first_label = _class_names(root, labels, options)
     label_of = {label: number for number, label in enumerate(names)}
     splits = {}
     in_order = sorted(by_file.values(), key=lambda e: (e.split, text.composed(e.file).split("/")))
@@ -257,10 +259,9 @@ def from_entries(
 
 
 def _class_names(
-    root: Path, labels: set[str], origin: str, options: ReadOptions
+    root: Path, labels: set[str], options: ReadOptions
 ) -> tuple[dict[str, str], int | None]:
     """Each label's name, in the order of the classes, and the first label of `classes.txt`."""
-    text.check_spellings(labels, origin)
     if not labels or not all(label.isdecimal() for label in labels):
         return {label: label for label in sorted(labels)}, None
     numbers, names = sorted(labels, key=lambda label: (int(label), label)), {}

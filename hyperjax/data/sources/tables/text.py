@@ -132,6 +132,7 @@ def read_class_names(file: Path, low: int, high: int, options: ReadOptions) -> d
 
 
 def check_spellings(names: Iterable[str], origin: object) -> None:
+    """Refuse two names that differ only in case, width or a full stop, or that are one number."""
     spellings: dict[str | float, str] = {}
     for name in sorted(names):
         if (other := spellings.setdefault(_meaning(name), name)) != name:
@@ -143,4 +144,4 @@ def _meaning(label: str) -> str | float:
     with contextlib.suppress(ValueError):
         if float(label).is_integer():
             return float(label)
-    return label.lower()
+    return unicodedata.normalize("NFKC", label).lower().removesuffix(".")
