@@ -138,6 +138,13 @@ class Dataset:
         return {name: split for name, split in named.items() if split}
 
     @property
+    def subject_overlap(self) -> int:
+        """How many test images show a subject that training images show too."""
+        if not (self.test and self.test.subjects and self.train.subjects):
+            return 0
+        return int(np.isin(self.test.subjects.numbers, self.train.subjects.numbers).sum())
+
+    @property
     def class_names(self) -> tuple[str, ...]:
         """The training labels that are classes, without the inner nodes of a taxonomy."""
         return self.train.class_names[: len(self.taxonomy.lineages) if self.taxonomy else None]
@@ -164,6 +171,8 @@ class Dataset:
             lines.append(f"  {name}: {len(split.labels):,} images, {split.origin}")
             if count := self.overlap.get(name):
                 lines[-1] += f"; {count:,} of them are also training images"
+        if count := self.subject_overlap:
+            lines[-1] += f"; {count:,} of them show a subject of the training images"
         if self.taxonomy:
             levels = enumerate(self.taxonomy.levels)
             nodes = [f"{len(self.taxonomy.nodes(k)):,} of {name!r}" for k, name in levels]

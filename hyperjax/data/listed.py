@@ -11,7 +11,7 @@ from jaxtyping import Int
 from hyperjax.data.dataset import Preprocessing, Split
 from hyperjax.data.images.stored import ArrayImages, FileImages, StoredImages, join
 from hyperjax.data.sources import arrays, folders, memory, npz
-from hyperjax.data.sources.splits import StoredSplit, StoredSplits, listed
+from hyperjax.data.sources.splits import Groups, StoredSplit, StoredSplits, Subjects, listed
 from hyperjax.data.sources.tfds import datasets as tfds
 from hyperjax.errors import UserError
 from hyperjax.hashing import Checksums
@@ -24,11 +24,13 @@ class ListedSplit(NamedTuple):
     labels: Int[np.ndarray, " n"]
     checksums: Checksums
     class_names: np.ndarray
+    subjects: Groups  # empty if the data names none
 
     @classmethod
     def of(cls, split: Split) -> "ListedSplit":
         names = np.array(split.class_names)
-        return cls(split.stored.names, split.labels, split.image_hashes[-1], names)
+        subjects = split.subjects.numbers if split.subjects else np.empty(0, np.int32)
+        return cls(split.stored.names, split.labels, split.image_hashes[-1], names, subjects)
 
     def describes(self, split: Split) -> bool:
         """Whether `split` has these images and labels, whatever their names are."""
@@ -59,7 +61,10 @@ def find_listed(
         order = np.argsort(stored.checksums, kind="stable")
         rows = order[np.searchsorted(stored.checksums[order], split.checksums)]
         class_names, origin = tuple(split.class_names.tolist()), f"{where}, as the run lists them"
-        found[key] = StoredSplit(stored.subset(rows), split.labels, class_names, origin)
+        subjects = Subjects([], split.subjects) if len(split.subjects) else None
+        found[key] = StoredSplit(
+            stored.subset(rows), split.labels, class_names, origin, None, subjects
+        )
     return found
 
 

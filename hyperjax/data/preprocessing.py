@@ -117,7 +117,7 @@ def hash_of(source: StoredSplits) -> str:
 
 def _unseen(test: Split, seen: Checksums, trained: Checksums) -> Split:
     """Leave out the test images that were `seen`, but for those that count as the overlap."""
-    is_seen = is_among(test, seen) & ~is_among(test, trained)
+    is_seen = np.isin(test.groups, test.groups[is_among(test, seen)]) & ~is_among(test, trained)
     if is_seen.all():
         raise UserError(
             f"The run in model.init_from was trained or validated on every image in {test.origin}."

@@ -8,7 +8,7 @@ from jaxtyping import Bool
 
 from hyperjax.data import order
 from hyperjax.data.dataset import Split
-from hyperjax.data.sources.splits import Groups, listed, logger, report_left_out
+from hyperjax.data.sources.splits import Groups, listed, report_left_out
 from hyperjax.errors import UserError
 from hyperjax.hashing import NO_CHECKSUMS, Checksums
 
@@ -22,7 +22,7 @@ def draw_splits(
     seed: int,
     seen: Checksums = NO_CHECKSUMS,
     with_test: bool = True,
-    groups_of: Callable[[Split], Groups] = lambda split: split.groups,
+    groups_of: Callable[[Split], Groups] | None = None,
 ) -> tuple[Split, Split | None, Split | None]:
     """The training, validation and test images: the data's own, or else held out of the first.
 
@@ -34,9 +34,10 @@ def draw_splits(
 
     def divide(split: Split, fraction: float, stream: int, seen: Checksums) -> tuple[Split, Split]:
         random, is_class = order.generator(seed, stream), split.labels < len(class_names)
-        is_held = _held_out(split, is_class, groups_of(split), fraction, random, seen)
+        groups = groups_of(split) if groups_of else split.groups
+        is_held = _held_out(split, is_class, groups, fraction, random, seen)
         origin = f"held out of {split.origin}"
-        if split.subjects:
+        if split.subjects and not groups_of:
             origin += f", with each subject in {listed(split.subjects.columns)} on one side"
         held = split.take(np.flatnonzero(is_held & is_class), origin)
         kept = split.take(np.flatnonzero(~is_held))
@@ -44,15 +45,7 @@ def draw_splits(
 
     if test is None:
         validation, test = None, validation
-    if test and test.subjects and train.subjects:
-        if count := np.isin(test.subjects.numbers, train.subjects.numbers).sum():
-            logger.warning(
-                "%s test images show a subject in %s that training images show too, so the test "
-                "score may flatter.",
-                f"{count:,}",
-                listed(test.subjects.columns),
-            )
-    elif test is None and with_test:
+    if test is None and with_test:
         train, test = divide(train, TEST_FRACTION, order.TEST, seen)
     if validation_fraction:
         if validation:

@@ -27,7 +27,7 @@ class Calibration(NamedTuple):
     temperature: float = 1.0
     smoothing: float = 0.0
 
-    def __call__(self, logits: Float[Array | np.ndarray, "*n k"]) -> Float[Array, "*n k"]:
+    def __call__(self, logits: Float[Array, "*n k"] | np.ndarray) -> Float[Array, "*n k"]:
         if self.smoothing:
             excess = jax.nn.softmax(logits) * logits.shape[-1] / self.smoothing - 1
             logits = jnp.log(jax.nn.softplus(excess / _SOFTNESS))

@@ -81,7 +81,14 @@ def _read(name: str, workdir: epath.Path, must_be_finished: bool) -> Member:
     if must_be_finished and results is None:
         raise UserError(f"{workdir} has not finished: it has no results.json.")
     keys = record.identity()
-    return Member(name, record.config.variant, keys.pop("seed"), keys, scores_in(results or {}))
+    return Member(
+        name,
+        record.config.variant,
+        keys.pop("seed"),
+        keys,
+        scores_in(results or {}),
+        results is not None,
+    )
 
 
 def _evaluations(groups: Sequence[Group], evaluated: Evaluated) -> Iterator[Section]:

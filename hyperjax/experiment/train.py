@@ -144,6 +144,8 @@ def final_scores(plan: Plan, run: Run) -> dict[str, Any]:
             if majority is not None and "accuracy" in scores:
                 scores["majority_accuracy"] = majority
             results |= {f"{name}_{key}": value for key, value in scores.items()}
+    if test and (count := dataset.subject_overlap):
+        results["test_subject_overlap"] = count
     return results
 
 

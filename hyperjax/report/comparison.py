@@ -21,6 +21,7 @@ class Member(NamedTuple):
     seed: int
     keys: Keys
     scores: dict[str, float]
+    is_finished: bool = True
 
 
 class Group(NamedTuple):
@@ -111,7 +112,7 @@ def overview(groups: Sequence[Group]) -> Table:
     note = "± is the standard deviation over seeds."
     if not has_variants:
         note += " The runs agree on every key that is not shown."
-    if unfinished := sum(not member.scores for each in groups for member in each.members):
+    if unfinished := sum(not member.is_finished for each in groups for member in each.members):
         note += f" Unfinished runs, which count only in the other tables: {unfinished}."
     if repeats := [member.name for each in groups for member in each.repeats]:
         note += f" Not counted, because another run has the same seed: {', '.join(repeats)}."

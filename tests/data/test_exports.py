@@ -45,8 +45,10 @@ def test_an_export_has_a_table_in_the_folder_of_each_split(tmp_path, load, form)
             write(tmp_path / split / "metadata.jsonl", *lines)
         elif form == "roboflow":
             flags = "1, 0, 0", "0, 1, 0", "0, 0, 1"
-            lines = [f"{name}, {flags[kind]}" for name, kind in rows.items()]
-            write(tmp_path / split / "_classes.csv", "filename, ash, elm, oak", *lines)
+            step = -1 if shift else 1  # The columns need not be in one order.
+            lines = [f"{name}, {flags[::step][kind]}" for name, kind in rows.items()]
+            header = ", ".join(["filename", *NAMES[::step]])
+            write(tmp_path / split / "_classes.csv", header, *lines)
         else:
             lines = [f"{name},{NAMES[kind]}" for name, kind in rows.items()]
             write(tmp_path / split / "metadata.csv", "file_name,label", *lines)
@@ -113,8 +115,23 @@ def test_a_subject_stays_on_one_side_of_every_drawn_split(tmp_path, load, caplog
 
     header = "image,label,lesion,patient,sex,code,split"
     table_of(tmp_path, header, lambda i: f"{row(i)},{'test' if i < 3 else 'train'}", 60)
-    load(tmp_path)
-    assert "3 test images show a subject in 'lesion', 'patient' that training" in caplog.text
+    assert "3 of them show a subject of the training images" in load(tmp_path).describe()
+
+
+def test_a_table_beside_class_folders_may_add_only_the_subjects(tmp_path, load):
+    for index in range(30):
+        put(tmp_path / NAMES[index % 3] / f"{index}.png", index % 3)
+    rows = [f"{i}.png,{NAMES[i % 3]},P{i % 3}-{i // 6}" for i in range(30)]
+    write(tmp_path / "labels.csv", "filename,label,patient", *rows)
+    dataset = load(tmp_path)
+    assert_labelled_rightly(dataset, [24, 6])
+    assert len(set(dataset.test.subjects.numbers)) == 3 and not dataset.subject_overlap
+
+
+def test_two_columns_of_flags_do_not_beat_a_column_of_labels(tmp_path, load):
+    table_of(tmp_path, "image,tree,dry,wet", lambda i: f"im{i},{NAMES[i % 3]},{i % 2},{1 - i % 2}")
+    with pytest.raises(UserError, match="the labels could be any of 'tree', 'dry', 'wet'"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize("is_grey", [False, True])

@@ -29,7 +29,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("step", [1, -1], ids=["coarse first", "fine first"])
 def test_the_classes_say_which_column_is_the_finest(read, step):
-    tree = read(SPECIES, "Birds and foxes", *(row[::step] for row in RANKS))
+    tree = read(SPECIES, "Birds,and,foxes,of,the,north,", *(row[::step] for row in RANKS))
     assert (tree.levels, *tree.lineages) == tuple(tuple(row[::-1]) for row in RANKS)
 
 
@@ -51,6 +51,7 @@ def test_two_levels_called_class_keep_names_of_their_own(read):
         ("abc", ["class,order", "a,x", "b,NA", "c,NA"], "line 3.*repeat the name below"),
         ("abc", ["class,order", "a,x", "b,", "c,"], "line 3.*repeat the name below"),
         ("abc", ["class,order,notes", "a,x,ok", "b,x,ok", "c,y,ok"], "'notes' would be a level"),
+        ("01", ["id,species,family", "0,1,A", "1,0,B"], "could be 'id', 'species'"),
         ("abc", ["a,x", "b,x", "c,y"], "needs a header row"),
         ("abc", ["f,name,g", "x,a,u", "x,b,v", "y,c,v"], "to its left or to its right"),
         ("ab", ["class,genus,family", "a,Morus,x", "b,Morus,y"], "'Morus' has two parents"),

@@ -3,13 +3,16 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.stats import binomtest
 from sklearn.metrics import balanced_accuracy_score
 
 from hyperjax.cli.settings import load_config
 from hyperjax.errors import UserError
+from hyperjax.evaluation.accuracy import wilson_interval
 from hyperjax.experiment import (
     Settings,
+    compare,
     evaluate,
     export,
     load,
@@ -18,6 +21,7 @@ from hyperjax.experiment import (
     train_and_evaluate,
 )
 from hyperjax.experiment.run import cross_validation, known_images
+from hyperjax.experiment.run.scored_data import scored_data
 from hyperjax.experiment.starting.start import prepare
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -113,6 +117,7 @@ def test_a_last_fit_trains_on_all_and_says_that_it_has_no_test_score(small, tmp_
     said, sentence = capsys.readouterr().out, "so it has no test score of its own"
     assert "train: 66 images" in said and sentence in said and sentence in load(workdir).notes[0]
     assert results["trained_on_all"] and not any(key.startswith("test") for key in results)
+    assert "Unfinished" not in str(compare([workdir], tmp_path / "compared")[0])
     assert train_and_evaluate(whole, workdir, data=small[1])[1]["resumed_from"] == 150
     assert "unknown" in predict(workdir, saved(tmp_path / "new.npz", small[1][0]))
     with pytest.raises(UserError, match="trained on all of its images"):
@@ -134,6 +139,26 @@ def test_a_test_set_that_lacks_a_class_is_refused(small):
             config(**{"model.init_from": str(small[0])}),
             arrays=(features[is_kept], labels[is_kept]),
         )
+
+
+def test_subjects_count_once_and_never_test_a_run_that_has_seen_them(tmp_path):
+    def add(shot):
+        for subject in range(20):
+            pixels = np.random.default_rng([subject, shot]).integers(0, 256, (4, 4), np.uint8)
+            Image.fromarray(pixels).save(folder / f"s{subject}-{shot}.png")
+            rows.append(f"s{subject}-{shot}.png,{'ab'[subject % 2]},p{subject}")
+        (folder / "labels.csv").write_text("\n".join(rows))
+
+    (folder := tmp_path / "photos").mkdir()
+    rows = ["filename,label,patient"]
+    add(0), add(1)
+    keys = {"data.path": str(folder), "model.backbone": "flatten", "train.steps": "2"}
+    workdir, results = train_and_evaluate(load_config("digits", keys)[1], tmp_path / "run")
+    interval = results["test_accuracy_low"], results["test_accuracy_high"]
+    assert results["test_count"] == 8 and interval == wilson_interval(results["test_accuracy"], 4)
+    add(2)
+    assert train_and_evaluate(load(workdir).config, workdir)[1] == results | {"resumed_from": 2}
+    assert len(scored_data(load(workdir), str(folder)).split.labels) == 12
 
 
 def test_a_report_has_a_confusion_matrix_and_nothing_that_the_run_did_not_use(small, tmp_path):

@@ -15,10 +15,11 @@ from hyperjax.data import Preprocessing
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
 from hyperjax.experiment.starting.start import prepare
+from hyperjax.experiment.task import task_of
 from hyperjax.experiment.workdir import migrations
 from hyperjax.experiment.workdir.lock import default_path
 from hyperjax.experiment.workdir.record import read_record
-from hyperjax.hashing import NO_CHECKSUMS
+from hyperjax.hashing import NO_CHECKSUMS, row_checksums
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -67,6 +68,22 @@ def test_format_1_gets_its_images_as_it_had_them(tmp_path):
         (folder := tmp_path / "deep" / str(index % 2)).mkdir(parents=True, exist_ok=True)
         Image.fromarray(np.uint16(image) * 4).save(folder / f"{index}.png")
     assert read(tmp_path / "deep").train.images.max() == 2
+
+
+def test_format_2_keeps_its_split_despite_a_table_that_it_ignored_and_hashes_that_it_lacked(
+    tmp_path,
+):
+    images = np.random.default_rng(0).integers(0, 256, (20, 4, 4), np.uint8)
+    for index, image in enumerate(images):
+        (folder := tmp_path / "train" / str(index % 2)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(folder / f"{index}.png")
+    config = override(default_config(), {"data.path": str(tmp_path), "data.image_size": 6})
+    then = task_of(config).dataset(None)
+    (tmp_path / "train/metadata.csv").write_text("file_name,label\n0/0.png,0\n0/gone.png,1\n")
+    facts = {"first_format": 2, "class_names": ["0", "1"], "fingerprints": {"data": then.data_hash}}
+    seen = row_checksums(images)  # of a first run on these pixels as an array
+    now = migrations._as_it_was_read(config, then.preprocessing, str(tmp_path), facts, seen)
+    np.testing.assert_array_equal(now.test.images, then.test.images)
 
 
 def test_an_old_run_on_changed_data_is_scored_only_on_images_that_it_has_not_seen(frozen):

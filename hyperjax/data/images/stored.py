@@ -149,6 +149,8 @@ def join(sources: Sequence[StoredImages]) -> StoredImages:
     arrays = [each.array for each in sources if isinstance(each, ArrayImages)]
     if isinstance(first := sources[0], ArrayImages) and len({a.shape[1:] for a in arrays}) == 1:
         return type(first)(np.concatenate(arrays))
+    if arrays and (type(first) is not ArrayImages or any(a.dtype != np.uint8 for a in arrays)):
+        raise UserError("The splits hold arrays of different shapes, which cannot be joined.")
     return _Joined(sources) if len(sources) > 1 else first
 
 

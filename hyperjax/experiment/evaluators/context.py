@@ -55,7 +55,7 @@ class Context:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of any result must know."""
-        return self.run.notes + self.scored.notes
+        return list(dict.fromkeys(self.run.notes + self.scored.notes))
 
     def sample(self, available: int, count: int | None) -> np.ndarray:
         """Random rows. A test set may be sorted by class, so its first rows would not do."""

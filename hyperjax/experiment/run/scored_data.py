@@ -10,6 +10,7 @@ from hyperjax.data.splitting import is_among
 from hyperjax.errors import UserError
 from hyperjax.experiment.run.run import Run
 from hyperjax.experiment.run.stored_data import data_at_hand, seen_images
+from hyperjax.experiment.workdir.results import caveats
 from hyperjax.hashing import digest
 
 
@@ -57,6 +58,7 @@ def _own(dataset: data.Dataset) -> ScoredData:
         raise UserError("The run was trained on all of its images. Give new ones as --data.")
     overlap = dataset.overlap["test"]
     notes = [f"{overlap:,} of the test images are also training images."] if overlap else []
+    notes += caveats({"test_subject_overlap": dataset.subject_overlap})
     return ScoredData(dataset.test, dataset.taxonomy, notes, overlap)
 
 
@@ -65,11 +67,13 @@ def _unseen(run: Run, source: data.Source) -> ScoredData:
     path = describe(source)
     notes = [f"Tested on {path}, which is not the data of its training."]
     if seen := seen_images(run.workdir, run.record):
-        is_seen = is_among(split, seen.seen)
+        is_seen = np.isin(split.groups, split.groups[is_among(split, seen.seen)])
         if is_seen.all():
             raise UserError(f"The run was trained or validated on every image in {split.origin}.")
         if is_seen.any():
-            notes.append(f"Left out {is_seen.sum():,} images that it was trained or validated on.")
+            others = ", or that show the same subjects" if split.subjects else ""
+            count = f"{is_seen.sum():,} images"
+            notes.append(f"Left out {count} that it was trained or validated on{others}.")
             split = split.take(np.flatnonzero(~is_seen))
     elif is_set_apart:
         notes.append("Its training images are unknown, so copies of them could not be left out.")

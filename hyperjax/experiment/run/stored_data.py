@@ -78,10 +78,14 @@ def seen_images(workdir: epath.Path, record: Record) -> SeenImages | None:
     """The images that shaped the run's weights, if known. No code of the user's is imported."""
     if manifest := Manifest.read(workdir):
         return manifest.seen
-    if (seen := migrations.seen_images(workdir)) or ":" in record.config.task:
-        return seen
-    found = data_at_hand(workdir, record)
-    return found[1].seen if found else None
+    # The data gives hashes of the images' own pixels, which an older run did not keep.
+    if ":" not in record.config.task and (found := data_at_hand(workdir, record)):
+        return found[1].seen
+    if seen := migrations.seen_images(workdir):
+        logger.warning(
+            "Images of %s are known only in their old files or at their old size.", workdir
+        )
+    return seen
 
 
 @contextlib.contextmanager

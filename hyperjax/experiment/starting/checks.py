@@ -40,6 +40,10 @@ def check_config(config: ConfigDict) -> Task:
                 "model.standardize=False and tune the head's rates. For the papers' whole method, "
                 "start from hyperjax.configs.paper_config()."
             )
+    if config.augment.resized_crop and config.data.fit != "crop":
+        raise UserError(
+            f"augment.resized_crop never trains on what data.fit={config.data.fit} shows"
+        )
     if config.train.class_weight and not task.has_head:
         raise UserError(f"train.class_weight needs a head, which the task {config.task} lacks")
     if model.curvature_mode == "learned" and model.curvature == 0:

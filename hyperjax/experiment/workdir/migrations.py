@@ -18,7 +18,8 @@ from hyperjax.data.classification import read_source, read_splits, with_training
 from hyperjax.data.images.decoding import is_deep, nominal_peak
 from hyperjax.data.images.survey import survey
 from hyperjax.data.preprocessing import assemble, hash_of, options_for, resize
-from hyperjax.data.sources import arrays, folders, npz
+from hyperjax.data.sources import arrays, folders, memory, npz
+from hyperjax.data.sources.paths import data_root
 from hyperjax.data.sources.splits import SPLIT_NAMES, ReadOptions, StoredSplits
 from hyperjax.data.sources.tables import taxonomies
 from hyperjax.data.splitting import draw_splits
@@ -120,11 +121,7 @@ def _as_it_was_read(
                 inputs, pixel_range=(0, max(peaks)) if len(peaks) == 1 else None
             )
     elif path:
-        splits, root = read_splits(path, options_for(inputs))
-        source = with_training_classes(splits, tree, path)
-        if hash_of(source) != facts["fingerprints"]["data"] and splits["train"].is_from_table:
-            with contextlib.suppress(UserError):  # Format 2 read no table inside a split's folder.
-                source = with_training_classes(folders.read_folders(root), tree, path)
+        source, root = _format_2_splits(path, inputs, tree, facts["fingerprints"]["data"])
     else:
         source, found = read_source(settings.name, None, ReadOptions(), settings.tfds_dir, None)
         tree = tree or found
@@ -133,20 +130,38 @@ def _as_it_was_read(
         found = taxonomies.of_data(settings.taxonomy, root, names)
         tree = found if found and found.coarse == (tree.coarse if tree else ()) else tree
 
-    def groups(split: Split) -> np.ndarray:
-        copies = split.image_hashes[-1 if isinstance(split.images, LazyImages) else 0]
-        return np.arange(len(copies)) if is_first else copies
+    def hashes(split: Split) -> np.ndarray:
+        """Neither format hashed an image's own pixels."""
+        return split.image_hashes[[-1] if isinstance(split.images, LazyImages) else [0, -1]]
 
-    classes = tuple(facts["class_names"])
-    given = resize(source, inputs)
+    def groups(split: Split) -> np.ndarray:
+        return np.arange(len(split.labels)) if is_first else hashes(split)[0]
+
+    classes, given = tuple(facts["class_names"]), resize(source, inputs)
     for name, split in given.items():
-        class_names = names if name == "train" else classes
-        given[name] = dataclasses.replace(split, class_names=class_names, subjects=None)
+        given[name] = dataclasses.replace(split, class_names=names if name == "train" else classes)
+    if len(seen):
+        seen = np.intersect1d(seen, np.concatenate(list(map(hashes, given.values())), axis=None))
     drawn = draw_splits(
         given, classes, settings.validation_fraction, config.seed, seen, groups_of=groups
     )
     dataset = assemble(drawn, inputs, hash_of(source), seen=seen)
     return dataclasses.replace(dataset, taxonomy=tree, first_label=facts.get("first_label"))
+
+
+def _format_2_splits(
+    path: Any, inputs: Preprocessing, tree: Taxonomy | None, data_hash: str
+) -> tuple[StoredSplits, Path | None]:
+    """It ignored some tables beside class folders, which the readers now use or refuse."""
+    root = None if memory.is_arrays(path) else data_root(folders.existing(path))
+    with contextlib.suppress(UserError):
+        source = with_training_classes(read_splits(path, options_for(inputs))[0], tree, path)
+        if hash_of(source) == data_hash:
+            return source, root
+    with contextlib.suppress(UserError):
+        if root:
+            return with_training_classes(folders.read_folders(root), tree, path), root
+    raise UserError(f"The data has changed since the run was trained, in {memory.describe(path)}.")
 
 
 def _format_1_splits(root: Path) -> StoredSplits:

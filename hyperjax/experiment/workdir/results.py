@@ -8,14 +8,8 @@ from scipy.special import bdtrc
 
 from hyperjax.errors import UserError
 
-ABOUT_SCORES = (
-    "count",
-    "interval",
-    "accuracy_low",
-    "accuracy_high",
-    "overlap",
-    "majority_accuracy",
-)
+ABOUT_SCORES: tuple[str, ...] = ("count", "interval", "accuracy_low", "accuracy_high")
+ABOUT_SCORES += ("majority_accuracy", "overlap", "subject_overlap")
 
 
 def read_results(workdir: epath.Path) -> dict[str, Any] | None:
@@ -65,10 +59,16 @@ def failure_to_learn(results: dict[str, Any]) -> str | None:
 
 def caveats(results: dict[str, Any]) -> list[str]:
     """What a reader of any result of this run must know."""
-    untested = "This run was trained on all of its images, so it has no test score of its own."
-    return list(
-        filter(None, [results.get("trained_on_all") and untested, failure_to_learn(results)])
-    )
+    found = [failure] if (failure := failure_to_learn(results)) else []
+    if results.get("trained_on_all"):
+        found.append(
+            "This run was trained on all of its images, so it has no test score of its own."
+        )
+    if count := results.get("test_subject_overlap"):
+        found.append(
+            f"Its score may flatter: {count:,} test images show a subject of its training."
+        )
+    return found
 
 
 def outcome(results: dict[str, Any], unit: str, workdir: epath.Path) -> str:

@@ -79,7 +79,7 @@ def find_columns(table: Path, index: ImageIndex, needs_heading: bool) -> Columns
         for i in labels
         if all(ZERO_OR_ONE.fullmatch("".join(r[i : i + 1])) for _, r in rows[start:])
     ]
-    if header and len(flags) > 1 and not set(headings) & set(LABEL_HEADINGS):
+    if header and len(flags) == len(labels) > 1 and not set(headings) & set(LABEL_HEADINGS):
         labels = flags
     elif len(labels) > 1 and split_in(table.stem) != "test":
         choices = listed(names[i] for i in labels)

@@ -62,7 +62,10 @@ def read_tables(root: Path, options: ReadOptions) -> tuple[StoredSplits, list[Pa
         entries = [e for e in entries if e.label != "-1" or e.split != "test"]  # a secret label
     origin = " and ".join(map(str, chosen))
     if entries and has_classes:
-        entries = _with_folders(entries, list(folder_entries(root)), origin, is_named)
+        in_folders = list(folder_entries(root))
+        entries = _with_folders(entries, in_folders, origin, is_named)
+        if not entries and find_subjects(further, {e.file: e.label for e in in_folders})[0]:
+            entries = in_folders  # The table adds only the subjects.
     if not entries:
         return None
     headings, subject_of = find_subjects(further, {entry.file: entry.label for entry in entries})
@@ -127,7 +130,9 @@ def _choose(
     if training := [each for table, each in found.items() if _table_split(root, table) == "train"]:
         headings = (training[0].label_heading, *LABEL_HEADINGS)
         found = {
-            t: c for t, c in found.items() if _table_split(root, t) and c.label_heading in headings
+            t: c
+            for t, c in found.items()
+            if _table_split(root, t) and (c.label_heading in headings or len(c.labels) > 1)
         }
     splits = [_table_split(root, table) for table in found]
     if len(found) > 1 and (None in splits or len(set(splits)) < len(splits)):

@@ -22,7 +22,9 @@ from hyperjax.errors import UserError
 
 FILES = ("taxonomy.csv", "superclasses.csv")
 _NO_NODE = (*MISSING, "none", "unknown", "unranked", "unassigned", "incertae sedis")
-_NO_LEVEL = re.compile(r"(?<![a-z])(note|comment|remark|description|source|author|url|status)s?\b")
+_NO_LEVEL = re.compile(
+    r"(?<![a-z])(note|comment|remark|description|source|author|url|status)s?(?![a-z])"
+)
 
 Lineage = tuple[str, ...]
 
@@ -121,7 +123,8 @@ def _header_and_rows(file: Path, names: set[str]) -> tuple[list[str], list[Row]]
         first = next((k for k, (_, r) in enumerate(table) if names & set(map(spaced, r))), 0)
         width = sum(map(bool, table[first][1])) if first else 0
         above = [k for k in range(first) if "class" in map(str.lower, table[k][1])]
-        above += [k for k in range(first) if sum(map(bool, table[k][1])) >= width - 1 > 0]
+        # The column of row numbers that pandas adds has an empty heading.
+        above += [k for k in range(first) if 1 + sum(map(bool, table[k][1][1:])) >= width > 1]
         if not above:
             raise UserError(
                 f"{file} needs a header row that names the levels, and below it a column with the "
@@ -143,6 +146,9 @@ def _levels(
         finest = headings.index("class")
     else:
         finest = max(matches, key=lambda k: (*matches[k], len(cells_in[k])))
+        rivals = [headings[k] for k in matches if matches[k] == matches[finest]]
+        if is_numbered and len(rivals) > 1:
+            raise UserError(f"In {file}, the classes could be {listed(rivals)}. Head them 'class'.")
     left, right = [k for k in cells_in if k < finest][::-1], [k for k in cells_in if k > finest]
     coarser = [s for s in (right, left) if any(len(cells_in[k]) < len(cells_in[finest]) for k in s)]
     if len(coarser) > 1 and headings[finest] != "class":
