@@ -22,16 +22,17 @@ ROOT = Path(__file__).parent.parent
 
 
 def pytest_collection_modifyitems(items):
-    """Tests that start several hosts or a bucket's server belong to `make test-slow`."""
+    """Tests that start a command, several hosts or a bucket's server belong to `make test-slow`."""
     for item in items:
-        if {"host_flags", "bucket"} & set(item.fixturenames):
+        if {"command", "host_flags", "bucket"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    """Tests and their child processes share one cache, which is not the user's."""
-    cache = tmp_path_factory.mktemp("cache")
+    """All workers and their child processes share one cache, which is not the user's."""
+    own = tmp_path_factory.getbasetemp()
+    cache = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
     os.environ["XDG_CACHE_HOME"] = str(cache)
     os.environ["JAX_PLATFORMS"] = "cpu"
     jax.config.update("jax_compilation_cache_dir", str(cache / "programs"))

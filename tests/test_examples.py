@@ -10,6 +10,8 @@ from hyperjax.cli.settings import load_config
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
 from hyperjax.manifolds import trees
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
 

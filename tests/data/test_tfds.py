@@ -215,6 +215,7 @@ def cifar_server(tmp_path, in_every_child):
         server.shutdown()
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_two_hosts_prepare_at_once_from_a_server_that_drops_a_connection(
     tmp_path, load, cifar_server
@@ -233,6 +234,7 @@ def test_two_hosts_prepare_at_once_from_a_server_that_drops_a_connection(
     assert tfds.read_labelled("cifar100", folder)[1] == tuple(f"coarse{i // 2}" for i in range(12))
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_without_a_network_retries_are_shown_and_the_message_offers_data_path(
     tmp_path, load, in_every_child, closed_port, capfd
@@ -244,6 +246,7 @@ def test_without_a_network_retries_are_shown_and_the_message_offers_data_path(
     assert "Retrying" in capfd.readouterr().err
 
 
+@pytest.mark.slow
 @needs_tensorflow
 def test_outliers_from_places365_need_only_its_test_archive(tmp_path, in_every_child, capfd):
     (manual := tmp_path / "downloads/manual").mkdir(parents=True)

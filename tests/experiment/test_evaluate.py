@@ -84,13 +84,12 @@ def test_every_task_writes_its_results_and_figures(workdir, evaluated, read):
     grey = read(evaluated, "ood.json")["outliers"]["grey.npz"]
     assert (grey["inliers"], grey["outliers"], grey["draws"]) == (37, 21, 1)
     assert 0 < read(evaluated, "geometry.json")["max_distance"] < 2.0001
-    figures = {"classes", "attacks", "disk", "distances", "training", "paths", "clip_radius"}
+    figures = {"classes", "attacks", "disk", "distances", "training", "paths", "confusion"}
     figures.add("inputs")
     assert {path.stem for path in evaluated.glob("figures/*.pdf")} == figures
     assert (evaluated / "report.html").read_text().count("<img") == len(figures)
 
 
-@pytest.mark.slow
 def test_two_hosts_get_the_results_of_one(workdir, evaluated, settings, command, read, tmp_path):
     flags = [f"--workdir={workdir}", f"--output={tmp_path}", f"--ood={settings.options['ood'][0]}"]
     flags += ["--epsilons=0.08,1/5", "--pgd_steps=2", "--margin_steps=2", "--square_queries=5"]

@@ -15,7 +15,7 @@ from hyperjax.experiment import load, train_and_evaluate
 from hyperjax.experiment.optimizer import optimizer as optimizer_of
 from hyperjax.experiment.starting.start import prepare
 
-pytestmark = pytest.mark.usefixtures("quick_compilation", "fast_convolutions")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation", "fast_convolutions")]
 
 
 @pytest.fixture(scope="module")

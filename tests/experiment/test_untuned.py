@@ -17,7 +17,7 @@ from hyperjax.experiment.starting.start import prepare
 from hyperjax.experiment.workdir.results import failure_to_learn
 from hyperjax.training.loop import Diverged
 
-pytestmark = pytest.mark.usefixtures("quick_compilation")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("quick_compilation")]
 
 
 def train(choice, data, workdir, **settings):
