@@ -97,6 +97,11 @@ class Split:
         return np.stack([resized, *own, stored.checksums])
 
     @property
+    def absent_classes(self) -> list[str]:
+        counts = np.bincount(self.labels, minlength=len(self.class_names))
+        return [name for name, count in zip(self.class_names, counts, strict=True) if not count]
+
+    @property
     def groups(self) -> Groups:
         """A number for each image, which is equal for copies and for images of one subject."""
         copies = self.image_hashes[0]

@@ -1,7 +1,7 @@
 """Turning a classifier's logits into probabilities that match how often it is right."""
 
 import bisect
-from typing import NamedTuple
+import dataclasses
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,8 @@ _TEMPERATURES = np.geomspace(0.1, 10, 81)
 _SOFTNESS = 0.1  # of the floor at 0, as a fraction of what smoothing gives each class
 
 
-class Calibration(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Calibration:
     """Maps logits to calibrated ones, and keeps the order of the classes.
 
     Attributes:

@@ -27,7 +27,7 @@ RANKS = 5
 KNOWN_SHARE = 0.95
 CONFIDENCE = 0.9
 OUTLIER_SCORE = "combined"
-_VALUES_PER_PIECE = 2**22  # images times classes that are worked on at once
+_VALUES_PER_PIECE = 2**22  # logits, or features of a usual width, that are worked on at once
 
 
 def predict(
@@ -65,14 +65,11 @@ def predict(
     folder = prepare_folder(output or run.workdir / "eval")
     classes, known = run.class_names, known_images.read(run)
     calibrate = known_images.calibration(run, known)
-    taxonomy, size = run.record.taxonomy, max(_VALUES_PER_PIECE // len(classes), 1)
+    taxonomy, size = run.record.taxonomy, max(_VALUES_PER_PIECE // max(len(classes), 512), 1)
     if examples:  # The scale of their logits depends on all the images, so those are one piece.
         _, features, points = run.on_inputs(examples.images, "Support")
-        classes, known = (
-            examples.class_names,
-            KnownImages(known_images.directions_of(run, features), {}),
-        )
-        calibrate, taxonomy, size = Calibration(), None, len(names)
+        known = KnownImages(known_images.directions_of(run, features), {})
+        classes, calibrate, taxonomy, size = examples.class_names, Calibration(), None, len(names)
 
     arrays = {"files": np.array(names)}
     for start in range(0, len(names), size):

@@ -1,6 +1,6 @@
 """The confusion matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ def confusion(
     labels: Int[np.ndarray, " n"],
     predictions: Int[np.ndarray, " n"],
     ancestors: Int[np.ndarray, "classes levels"],
-    levels: dict[str, Sequence[str]],
+    levels: Mapping[str, Sequence[str]],
 ) -> str:
     """`levels` has the names of each level's nodes. Without a taxonomy there is only one level."""
     from matplotlib.colors import PowerNorm

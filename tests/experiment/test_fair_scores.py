@@ -123,7 +123,7 @@ def test_a_last_fit_trains_on_all_and_says_that_it_has_no_test_score(small, tmp_
     with pytest.raises(UserError, match="trained on all of its images"):
         evaluate(workdir, Settings("accuracy", small[1]))
     result = evaluate(workdir, Settings("accuracy", clusters([9, 9], 2.5, seed=1)))["accuracy"]
-    assert "1 of its 3 classes have no test image here." in result.values["notes"]
+    assert "There is no test image of the classes '2'." in result.values["notes"]
 
 
 def test_a_test_set_that_lacks_a_class_is_refused(small):
@@ -176,7 +176,7 @@ def test_a_report_has_a_confusion_matrix_and_nothing_that_the_run_did_not_use(sm
 def test_predictions_are_made_in_pieces(small, tmp_path, monkeypatch):
     source = saved(tmp_path / "many.npz", clusters([7000] * 3, 2.5)[0])
     whole = predict(small[0], source, tmp_path)
-    monkeypatch.setattr(prediction, "_VALUES_PER_PIECE", 3 * 4096)
+    monkeypatch.setattr(prediction, "_VALUES_PER_PIECE", 512 * 4096)
     sizes, softmax = [], prediction.probabilities
     monkeypatch.setattr(prediction, "probabilities", lambda x: sizes.append(x.size) or softmax(x))
     pieces = predict(small[0], source, tmp_path)
@@ -185,6 +185,18 @@ def test_predictions_are_made_in_pieces(small, tmp_path, monkeypatch):
     np.testing.assert_array_equal(
         np.load(tmp_path / "predictions.npz")["classes"], whole["classes"]
     )
+
+
+def test_with_no_held_out_images_the_probabilities_undo_label_smoothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(cross_validation, "MOST_IMAGES", 0)
+    smoothed = config(**{"train.label_smoothing": "0.25"})
+    workdir, _ = train_and_evaluate(smoothed, tmp_path / "run", data=clusters([300] * 3, 6))
+    features, _ = clusters([100] * 3, 6, seed=1)
+    learned = np.asarray(jax.nn.softmax(load(workdir)(features).logits))
+    excess = np.maximum(learned - 0.25 / 3, 0)
+    found = predict(workdir, saved(tmp_path / "new.npz", features))["probabilities"]
+    np.testing.assert_allclose(found, excess / excess.sum(-1, keepdims=True), atol=0.02)
+    assert found.max(-1).mean() > learned.max(-1).mean() + 0.1
 
 
 def test_no_class_is_left_out_of_the_known_images():

@@ -11,7 +11,7 @@ from hyperjax.cli.settings import load_config
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import Settings, evaluate, load, train_and_evaluate
-from hyperjax.experiment.tasks.fewshot import score_episodes
+from hyperjax.experiment.tasks import fewshot
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -69,6 +69,17 @@ def test_the_weights_that_validated_best_are_tested(finished, read, tmp_path):
     assert other["accuracy"] > test["accuracy"]
 
 
+def test_the_confusion_matrix_has_the_episodes_accuracy_on_its_diagonal(
+    finished, tmp_path, monkeypatch
+):
+    drawn, confusion = [], fewshot.confusion
+    monkeypatch.setattr(fewshot, "confusion", lambda *x: drawn.extend(x) or confusion(*x))
+    result = evaluate(finished, Settings(["fewshot"]), tmp_path)["fewshot"]
+    assert (
+        np.mean(drawn[0] == drawn[1]) == result.values["accuracy"] and "confusion" in result.plots
+    )
+
+
 def test_resuming_keeps_the_best_weights_and_the_estimated_curvature(
     finished, settings, tmp_path, read
 ):
@@ -83,11 +94,9 @@ def test_resuming_keeps_the_best_weights_and_the_estimated_curvature(
 def test_a_second_validation_traces_nothing(finished):
     run = load(finished)
     split, halved = run.dataset().validation, jax.tree.map(lambda x: x / 2, run.variables)
-    first = score_episodes(run.config, run, split)
+    first = run.task.score(run, split, "test")
     with jax.no_tracing():
-        assert (
-            score_episodes(run.config, dataclasses.replace(run, variables=halved), split) != first
-        )
+        assert run.task.score(dataclasses.replace(run, variables=halved), split, "test") != first
 
 
 def test_one_device_gives_the_losses_of_four(finished, settings, command, tmp_path, read):

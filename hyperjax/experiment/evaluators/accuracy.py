@@ -28,7 +28,7 @@ class Accuracy(Evaluator):
 
     def depends_on(self, context: Context) -> dict[str, Any]:
         taxonomy = context.scored.taxonomy
-        return {"taxonomy": digest(taxonomy), "calibration": _calibration(context)}
+        return {"taxonomy": digest(taxonomy), "calibration": vars(_calibration(context))}
 
     def measure(self, context: Context) -> Result:
         test, names, logits = context.test, context.run.class_names, context.outputs.logits

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hyperjax import data
+from hyperjax.data.sources.splits import listed
 from hyperjax.experiment import registry
 from hyperjax.experiment.run.run import Run, code_to_load
 from hyperjax.experiment.run.scored_data import ScoredData, scored_data
@@ -55,7 +56,10 @@ class Context:
     @cached_property
     def notes(self) -> list[str]:
         """What a reader of any result must know."""
-        return list(dict.fromkeys(self.run.notes + self.scored.notes))
+        notes = list(dict.fromkeys(self.run.notes + self.scored.notes))
+        if self.has_logits and (absent := self.test.absent_classes):
+            notes.append(f"There is no test image of the classes {listed(absent)}.")
+        return notes
 
     def sample(self, available: int, count: int | None) -> np.ndarray:
         """Random rows. A test set may be sorted by class, so its first rows would not do."""

@@ -67,9 +67,8 @@ def measure(
         return KnownImages(directions, {}), None
     logits, labels, known = jax.tree.map(lambda *each: np.concatenate(each), *found)
     can_fit = logits is not None and len(labels) >= _FEWEST_TO_CALIBRATE
-    return KnownImages(
-        directions, known, fit_temperature(logits, labels) if can_fit else None
-    ), accuracy
+    temperature = fit_temperature(logits, labels) if can_fit else None
+    return KnownImages(directions, known, temperature), accuracy
 
 
 def _cross_validate(run: Run, train: data.Split) -> Iterator[_Scored]:

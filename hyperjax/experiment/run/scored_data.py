@@ -83,6 +83,4 @@ def _unseen(run: Run, source: data.Source) -> ScoredData:
             f"it is unknown which images in {path} it was trained on. Put new images in a folder "
             "named test."
         )
-    if run.task.has_head and (absent := len(run.class_names) - len(np.unique(split.labels))):
-        notes.append(f"{absent:,} of its {len(run.class_names):,} classes have no test image here.")
     return ScoredData(split, taxonomy, notes)

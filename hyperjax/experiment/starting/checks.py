@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable, Mapping
 
 import jax
-import numpy as np
 from absl import logging
 from ml_collections import ConfigDict
 
@@ -72,11 +71,7 @@ def check_test_set(task: Task, dataset: data.Dataset) -> None:
     name = "test" if task.config.train.test else "validation"
     if not task.has_head or (split := dataset.splits.get(name)) is None:
         return
-    if not (
-        absent := sorted(
-            set(split.class_names) - set(np.take(split.class_names, np.unique(split.labels)))
-        )
-    ):
+    if not (absent := split.absent_classes):
         return
     advice = "Each class needs images of two subjects or more, and one in any split of your own"
     if task.config.model.init_from:

@@ -6,20 +6,24 @@ from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Array
 
 from hyperjax import data
 from hyperjax.errors import UserError
-from hyperjax.evaluation.fewshot import episode_accuracy
+from hyperjax.evaluation.fewshot import episode_accuracy, episode_answers
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Evaluator, Result, option
 from hyperjax.experiment.task import Model, Task
 from hyperjax.experiment.train_step import Curvature
 from hyperjax.experiment.workdir.record import Record
 from hyperjax.models import Outputs, prototype_logits
+from hyperjax.report.confusion import confusion
 from hyperjax.report.sheets import Cell, Sheet, Values, count
 from hyperjax.training.state import Metrics
+
+_DRAWN_EPISODES = 1000  # in the confusion matrix
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +37,18 @@ class Episodes(Evaluator):
     episodes: int | None = option("Few-shot episodes. By default the run's.")
 
     def measure(self, context: Context) -> Result:
-        return Result(
-            score_episodes(
-                context.run.config, context.run, context.test, **dataclasses.asdict(self)
-            )
-        )
+        run, test = context.run, context.test
+        settings, episodes = _episodes(run.config, run, test, dataclasses.asdict(self))
+        accuracy, interval = episode_accuracy(*episodes)
+        logits, embeddings, drawn = episodes[0], episodes[1], episodes[2][:_DRAWN_EPISODES]
+        answers, classes = episode_answers(logits, embeddings, drawn), test.labels[drawn[..., :1]]
+        truth = np.broadcast_to(classes, answers.shape).ravel()
+        predicted = np.take_along_axis(classes, answers, axis=1).ravel()
+        flat_tree = np.arange(len(test.class_names))[:, None], {"class": test.class_names}
+        matrix = confusion(truth, predicted, *flat_tree)
+        caption = f"{matrix.caption} It counts the queries of {len(drawn):,} episodes."
+        values = settings | {"accuracy": accuracy, "interval": interval}
+        return Result(values, {"confusion": matrix._replace(caption=caption)})
 
     def sheet(self, values: Values) -> Sheet:
         row = {
@@ -104,28 +115,22 @@ class FewShot(Task):
         return super().loss(outputs, batch._replace(targets=targets), c)
 
     def score(self, run: Model, split: data.Split, name: str) -> dict[str, float]:
-        scores = score_episodes(
-            self.config, run, split, episodes=self.config.fewshot[f"{name}_episodes"]
+        count = self.config.fewshot[f"{name}_episodes"]
+        accuracy, interval = episode_accuracy(
+            *_episodes(self.config, run, split, {"episodes": count})[1]
         )
-        accuracy, interval = scores["accuracy"], scores["interval"]
-        return {"accuracy": accuracy, "interval": interval, "count": scores["episodes"]}
+        return {"accuracy": accuracy, "interval": interval, "count": count}
 
     def majority_accuracy(self, train: data.Split, split: data.Split) -> float:
         return 1 / self.config.fewshot.way  # An episode has as many queries of each class.
 
 
-def score_episodes(
-    config: Any, run: Model, split: data.Split, **changes: int | None
-) -> dict[str, Any]:
-    """Mean accuracy and its 95% interval. `changes` are way, shot, queries or episodes."""
+def _episodes(config: Any, run: Model, split: data.Split, changes: dict) -> tuple[dict, tuple]:
+    """The episodes' settings after `changes`, and the arguments of `episode_accuracy`."""
     settings = _test_episode(config) | {k: v for k, v in changes.items() if v is not None}
     indices = data.draw_episodes(split, **settings, seed=config.seed)
-    embeddings = run.on_inputs(split.images, "embed").embeddings
-    c = None if run.network.c is None else run.curvature
-    accuracy, interval = episode_accuracy(
-        Partial(_logits(settings["shot"]), c=c), embeddings, indices
-    )
-    return settings | {"accuracy": accuracy, "interval": interval}
+    logits = Partial(_logits(settings["shot"]), c=None if run.network.c is None else run.curvature)
+    return settings, (logits, run.on_inputs(split.images, "embed").embeddings, indices)
 
 
 @functools.cache
