@@ -17,7 +17,7 @@ def write_images(
     images = np.random.default_rng(0).integers(0, 256, (count, size, size, channels), np.uint8)
     labels = np.arange(count) % classes
     np.savez(Path(folder, "train.npz"), image=images, label=labels)
-    np.savez(Path(folder, "test.npz"), image=images[:1], label=labels[:1])
+    np.savez(Path(folder, "test.npz"), image=images[:classes], label=labels[:classes])
     return _AS_THEY_ARE | {"data.path": folder, "data.image_size": str(size)}
 
 
