@@ -1,4 +1,4 @@
-"""The short recipe of `cifar100_fast` on CIFAR-10, made longer to reach the paper's accuracy."""
+"""The short recipe of `cifar100_fast` on CIFAR-10, with more epochs and more augmentation."""
 
 from ml_collections import ConfigDict
 
