@@ -14,7 +14,7 @@ from hyperjax.data.images.stored import StoredImages, from_array
 from hyperjax.data.images.survey import Survey, survey
 from hyperjax.data.sources.arrays import FeatureRows, as_features
 from hyperjax.data.sources.splits import ReadOptions, StoredSplits
-from hyperjax.data.splitting import hashes_of, is_among
+from hyperjax.data.splitting import hashes_of, in_seen_group, is_among
 from hyperjax.errors import UserError
 from hyperjax.hashing import NO_CHECKSUMS, Checksums, digest
 
@@ -117,7 +117,7 @@ def hash_of(source: StoredSplits) -> str:
 
 def _unseen(test: Split, seen: Checksums, trained: Checksums) -> Split:
     """Leave out the test images that were `seen`, but for those that count as the overlap."""
-    is_seen = np.isin(test.groups, test.groups[is_among(test, seen)]) & ~is_among(test, trained)
+    is_seen = in_seen_group(test, seen) & ~is_among(test, trained)
     if is_seen.all():
         raise UserError(
             f"The run in model.init_from was trained or validated on every image in {test.origin}."

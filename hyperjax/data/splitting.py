@@ -66,8 +66,7 @@ def _held_out(
     _, firsts, group_of = np.unique(groups, return_index=True, return_inverse=True)
     shuffled = np.sort(firsts)[random.permutation(len(firsts))]
     by_class = shuffled[np.argsort(split.labels[shuffled], kind="stable")]
-    is_held, is_seen = np.zeros((2, len(groups)), bool)
-    is_seen[firsts[group_of[is_among(split, seen)]]] = True  # One seen image rules out its group.
+    is_held, is_seen = np.zeros(len(groups), bool), in_seen_group(split, seen, groups)
     for members in np.split(by_class, np.cumsum(np.bincount(split.labels[firsts]))[:-1]):
         count = min(max(round(fraction * len(members)), 1), len(members) - 1)
         is_held[members[is_class[members] & ~is_seen[members]][:count]] = True
@@ -89,3 +88,11 @@ def hashes_of(*splits: Split | None) -> Checksums:
 
 def is_among(split: Split, hashes: Checksums) -> Bool[np.ndarray, " n"]:
     return np.logical_or.reduce(np.isin(split.image_hashes, hashes))
+
+
+def in_seen_group(
+    split: Split, seen: Checksums, groups: Groups | None = None
+) -> Bool[np.ndarray, " n"]:
+    """Which images were `seen`, or are a copy or show the subject of one that was."""
+    groups = split.groups if groups is None else groups
+    return np.isin(groups, groups[is_among(split, seen)])

@@ -20,7 +20,12 @@ def episode_accuracy(
     logits: Logits, embeddings: Float[np.ndarray, "count d"], episodes: Episodes
 ) -> tuple[float, float]:
     """The mean accuracy of `episodes`, which index `embeddings`, and its 95% half-interval."""
-    correct = episode_answers(logits, embeddings, episodes) == np.arange(episodes.shape[1])[:, None]
+    return accuracy_of(episode_answers(logits, embeddings, episodes))
+
+
+def accuracy_of(answers: Int[np.ndarray, "episodes way queries"]) -> tuple[float, float]:
+    """The same from `episode_answers`."""
+    correct = answers == np.arange(answers.shape[1])[:, None]
     return float(correct.mean()), float(1.96 * correct.mean((1, 2)).std() / np.sqrt(len(correct)))
 
 

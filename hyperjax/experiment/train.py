@@ -137,7 +137,7 @@ def final_scores(plan: Plan, run: Run) -> dict[str, Any]:
             scores |= about | {"overlap": dataset.overlap[name]}
             if "accuracy" in scores and "interval" not in about:
                 # Images of one subject tend to be right or wrong together, so they count as one.
-                count = len(np.unique(split.subjects.numbers)) if split.subjects else about["count"]
+                count = split.subjects.distinct if split.subjects else about["count"]
                 low, high = wilson_interval(scores["accuracy"], int(count))
                 scores |= {"accuracy_low": low, "accuracy_high": high}
             majority = plan.task.majority_accuracy(dataset.train, split)

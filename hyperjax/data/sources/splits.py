@@ -75,6 +75,10 @@ class Subjects(NamedTuple):
     columns: list[str]
     numbers: Groups
 
+    @property
+    def distinct(self) -> int:
+        return len(np.unique(self.numbers))
+
     def take(self, indices: np.ndarray) -> "Subjects":
         return self._replace(numbers=self.numbers[indices])
 

@@ -37,7 +37,7 @@ class Accuracy(Evaluator):
         values = evaluate_accuracy(logits, test.labels, names, superclasses, _calibration(context))
         values["overlap"] = context.scored.overlap
         if test.subjects:
-            values["interval"] = wilson_interval(values["top1"], len(set(test.subjects.numbers)))
+            values["interval"] = wilson_interval(values["top1"], test.subjects.distinct)
         levels = {name: tree.nodes(level) for level, name in enumerate(tree.levels)}
         matrix = confusion(test.labels, logits.argmax(-1), tree.ancestors, levels)
         return Result(values, {"confusion": matrix, "classes": class_accuracy(values)})

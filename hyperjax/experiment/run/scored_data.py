@@ -6,7 +6,7 @@ import numpy as np
 
 from hyperjax import data
 from hyperjax.data.sources.memory import describe
-from hyperjax.data.splitting import is_among
+from hyperjax.data.splitting import in_seen_group
 from hyperjax.errors import UserError
 from hyperjax.experiment.run.run import Run
 from hyperjax.experiment.run.stored_data import data_at_hand, seen_images
@@ -67,7 +67,7 @@ def _unseen(run: Run, source: data.Source) -> ScoredData:
     path = describe(source)
     notes = [f"Tested on {path}, which is not the data of its training."]
     if seen := seen_images(run.workdir, run.record):
-        is_seen = np.isin(split.groups, split.groups[is_among(split, seen.seen)])
+        is_seen = in_seen_group(split, seen.seen)
         if is_seen.all():
             raise UserError(f"The run was trained or validated on every image in {split.origin}.")
         if is_seen.any():

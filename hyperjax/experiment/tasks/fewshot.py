@@ -12,7 +12,7 @@ from jaxtyping import Array
 
 from hyperjax import data
 from hyperjax.errors import UserError
-from hyperjax.evaluation.fewshot import episode_accuracy, episode_answers
+from hyperjax.evaluation.fewshot import accuracy_of, episode_accuracy, episode_answers
 from hyperjax.experiment.evaluators.context import Context
 from hyperjax.experiment.evaluators.evaluator import Evaluator, Result, option
 from hyperjax.experiment.task import Model, Task
@@ -38,10 +38,13 @@ class Episodes(Evaluator):
 
     def measure(self, context: Context) -> Result:
         run, test = context.run, context.test
-        settings, episodes = _episodes(run.config, run, test, dataclasses.asdict(self))
-        accuracy, interval = episode_accuracy(*episodes)
-        logits, embeddings, drawn = episodes[0], episodes[1], episodes[2][:_DRAWN_EPISODES]
-        answers, classes = episode_answers(logits, embeddings, drawn), test.labels[drawn[..., :1]]
+        changes = {key: x for key, x in dataclasses.asdict(self).items() if x is not None}
+        settings = _test_episode(run.config) | changes
+        logits, embeddings, episodes = _episodes(run, test, settings, run.config.seed)
+        answers = episode_answers(logits, embeddings, episodes)
+        accuracy, interval = accuracy_of(answers)
+        answers, drawn = answers[:_DRAWN_EPISODES], episodes[:_DRAWN_EPISODES]
+        classes = test.labels[drawn[..., :1]]
         truth = np.broadcast_to(classes, answers.shape).ravel()
         predicted = np.take_along_axis(classes, answers, axis=1).ravel()
         flat_tree = np.arange(len(test.class_names))[:, None], {"class": test.class_names}
@@ -116,21 +119,21 @@ class FewShot(Task):
 
     def score(self, run: Model, split: data.Split, name: str) -> dict[str, float]:
         count = self.config.fewshot[f"{name}_episodes"]
-        accuracy, interval = episode_accuracy(
-            *_episodes(self.config, run, split, {"episodes": count})[1]
-        )
+        settings = _test_episode(self.config) | {"episodes": count}
+        accuracy, interval = episode_accuracy(*_episodes(run, split, settings, self.config.seed))
         return {"accuracy": accuracy, "interval": interval, "count": count}
 
     def majority_accuracy(self, train: data.Split, split: data.Split) -> float:
         return 1 / self.config.fewshot.way  # An episode has as many queries of each class.
 
 
-def _episodes(config: Any, run: Model, split: data.Split, changes: dict) -> tuple[dict, tuple]:
-    """The episodes' settings after `changes`, and the arguments of `episode_accuracy`."""
-    settings = _test_episode(config) | {k: v for k, v in changes.items() if v is not None}
-    indices = data.draw_episodes(split, **settings, seed=config.seed)
+def _episodes(
+    run: Model, split: data.Split, settings: dict[str, int], seed: int
+) -> tuple[Callable, np.ndarray, np.ndarray]:
+    """The function from an episode to its logits, the embeddings, and the episodes' indices."""
+    indices = data.draw_episodes(split, **settings, seed=seed)
     logits = Partial(_logits(settings["shot"]), c=None if run.network.c is None else run.curvature)
-    return settings, (logits, run.on_inputs(split.images, "embed").embeddings, indices)
+    return logits, run.on_inputs(split.images, "embed").embeddings, indices
 
 
 @functools.cache

@@ -74,17 +74,13 @@ def find_columns(table: Path, index: ImageIndex, needs_heading: bool) -> Columns
     labels = [i for i in labels if not (header and _ROW_NUMBERS.fullmatch(headings[i]))]
     labels = [i for i in labels if headings[i] in LABEL_HEADINGS] or labels
     labels = [i for i in labels if headings[i] == "label"] or labels
-    flags = [
-        i
-        for i in labels
-        if all(ZERO_OR_ONE.fullmatch("".join(r[i : i + 1])) for _, r in rows[start:])
-    ]
-    if header and len(flags) == len(labels) > 1 and not set(headings) & set(LABEL_HEADINGS):
-        labels = flags
-    elif len(labels) > 1 and split_in(table.stem) != "test":
+    cells = ("".join(row[i : i + 1]) for i in labels for _, row in rows[start:])
+    may_be_flags = header and len(labels) > 1 and not set(headings) & set(LABEL_HEADINGS)
+    is_one_hot = may_be_flags and all(map(ZERO_OR_ONE.fullmatch, cells))
+    if len(labels) > 1 and not is_one_hot and split_in(table.stem) != "test":
         choices = listed(names[i] for i in labels)
         raise UserError(f"In {table}, the labels could be any of {choices}. Head them 'label'.")
-    elif len(labels) != 1:
+    if len(labels) != 1 and not is_one_hot:
         return None
     first_line = line + 1 if header else next(n for n, cells in rows if sum(map(bool, cells)) > 1)
     return Columns(delimiter, header, headings, first_line, naming[0], labels, split)
