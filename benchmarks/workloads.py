@@ -14,14 +14,12 @@ def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Wor
     """Each run takes `steps` steps at one size of image, and copies the state to the host."""
     plan = prepare(override(config, {"train.steps": _STEPS}))
     feed, stages = plan.stages()
-    pauses = run_steps(
+    snapshots = run_steps(
         {0: list(stages.values())[stage]},
         plan.first_state(plan.first_variables()),
         feed.resident,
         feed.inputs(0),
-        pauses=range(steps, _STEPS, steps),
-        steps_per_dispatch=plan.steps_per_dispatch,
-        on_metrics=lambda step, metrics: None,
-        received_signal=lambda: 0,
+        last_step=_STEPS,
+        steps_per_dispatch=plan.steps_per_dispatch(feed),
+        snapshots=range(steps, _STEPS, steps),
     )
-    return timing.Work(lambda: next(pauses))

@@ -26,6 +26,5 @@ def get_config() -> ConfigDict:
     config.train.schedule = "linear"
     config.train.warmup = 0.25
     config.train.label_smoothing = 0.25
-    config.train.checkpoint_every = 100
     config.train.log_every = 10
     return config

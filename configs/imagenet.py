@@ -19,5 +19,4 @@ def get_config() -> ConfigDict:
     config.train.batch_size = 256
     config.train.weight_decay = 1e-4
     config.train.schedule = "step"  # a tenth every 30 of the 100 epochs
-    config.train.steps_per_dispatch = 1  # the steps are long, and their inputs large
     return config

@@ -119,9 +119,9 @@ def default_config() -> ConfigDict:
     train.keep_best = False  # evaluate the weights that validated best, not the last ones
     train.test = True  # False, for tuning: end on the validation data, and leave testing to eval.py
     train.validate_every = 1000  # steps; needs validation data
-    train.checkpoint_every = 1000  # steps
+    train.checkpoint_every = placeholder(int)  # steps; None: once a minute
     train.log_every = 50  # steps
-    train.steps_per_dispatch = placeholder(int)  # None: 10 on an accelerator, 1 on a CPU
+    train.steps_per_dispatch = placeholder(int)  # None: 10, or 1 on a CPU or when streaming
 
     fewshot = config.fewshot = ConfigDict()
     fewshot.way = 5  # classes in a validation or test episode

@@ -9,6 +9,7 @@ import json
 import signal
 import uuid
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
@@ -145,12 +146,26 @@ def per_device(function: Callable[..., T], donate: tuple[int, ...] = ()) -> Call
     return jax.pmap(function, axis_name=AXIS, donate_argnums=donate)
 
 
+def compile_ahead(program: Any, *arguments: PyTree) -> Callable:
+    """Compile a `per_device` program for such arguments in a thread, which its first call awaits."""
+    # What `compile` returns cannot take one host's arrays, so it only fills JAX's caches.
+    thread = ThreadPoolExecutor(1, "compile")
+    compiling = thread.submit(lambda: program.lower(*arguments).compile())
+    thread.shutdown(wait=False)
+
+    def call(*arguments: PyTree) -> PyTree:
+        compiling.result()
+        return program(*arguments)
+
+    return call
+
+
 def compile_with(function: Callable[..., T]) -> Callable[..., T]:
     """`per_device`, with the arrays bound in a `jax.tree_util.Partial` replicated once.
 
     As arguments they stay out of the compiled program, which is then smaller and can be cached.
     """
-    return functools.partial(_call_per_device, replicate(as_partial(function)))
+    return functools.partial(call_per_device, replicate(as_partial(function)))
 
 
 def as_partial(function: Callable) -> Partial:
@@ -160,7 +175,7 @@ def as_partial(function: Callable) -> Partial:
 
 # All calls of `compile_with` use this one `pmap`, so that a function is not traced again when only
 # its bound arrays have changed.
-_call_per_device = per_device(lambda function, *args: function(*args))
+call_per_device = per_device(lambda function, *args: function(*args))
 
 
 def put(sharded: PyTree) -> PyTree:
@@ -174,10 +189,15 @@ def replicate(tree: PyTree) -> PyTree:
     return put(jax.tree.map(lambda x: np.broadcast_to(np.asarray(x), (count, *np.shape(x))), tree))
 
 
-def unreplicate(tree: PyTree) -> PyTree:
-    """One replica, in NumPy arrays that stay valid when the device's buffers are donated."""
-    first = jax.device_get(jax.tree.map(lambda x: x.addressable_data(0), tree))
-    return jax.tree.map(lambda x: np.array(x[0]), first)
+def send(replicated: PyTree) -> PyTree:
+    """Start to bring one replica to the host, without waiting. The original may then be donated."""
+    first = jax.tree.map(lambda x: x.addressable_data(0), replicated)
+    return jax.copy_to_host_async(jax.device_put(first, may_alias=False))
+
+
+def fetch(sent: PyTree) -> PyTree:
+    """Wait for what `send` returned, and give it in NumPy arrays."""
+    return jax.tree.map(lambda x: x[0], jax.device_get(sent))
 
 
 def shard(tree: PyTree) -> PyTree:

@@ -17,10 +17,10 @@ def test_map_batches_gives_every_row_once_and_in_order(batch_size):
 
 def test_a_replica_outlives_the_donation_of_its_buffer():
     replicated = parallel.replicate(jnp.ones(1024))
-    kept = parallel.unreplicate(replicated)
+    sent = parallel.send(replicated)
     parallel.per_device(lambda x: x + 1, donate=(0,))(replicated).block_until_ready()
     assert replicated.is_deleted()
-    np.testing.assert_array_equal(kept, np.ones(1024))
+    np.testing.assert_array_equal(parallel.fetch(sent), np.ones(1024))
 
 
 CACHES = """

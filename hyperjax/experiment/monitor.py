@@ -4,12 +4,17 @@ import math
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array
 
 from hyperjax import console, parallel
 from hyperjax.experiment import optimizer
 from hyperjax.experiment.run.run import Run
 from hyperjax.experiment.starting.plan import Plan
 from hyperjax.training.logs import Logs
+from hyperjax.training.loop import Probe
+from hyperjax.training.state import State
+from hyperjax.experiment.run.inference import Method, on_pixels
 
 _TRACKED_IMAGES = 6
 _TRACKED_STEPS = 40
@@ -23,23 +28,18 @@ class Monitor:
         self._config, self._first, self._total = run.config, run.step, total
         self._rates = np.broadcast_to(jax.jit(rate)(np.arange(total)), total)
         self._logs = Logs(run.workdir, keep_until=run.step or -1) if parallel.is_leader() else None
-        # The tracked steps are closest at first, when embeddings move most. They are multiples
-        # of ten, so that no dispatch is cut short.
-        fractions = np.linspace(0, 1, _TRACKED_STEPS + 1)[1:] ** 2
-        self.tracked_steps = {min(math.ceil(each * total / 10) * 10, total) for each in fractions}
         labels, firsts = np.unique(split.labels, return_index=True)
         count = min(_TRACKED_IMAGES, len(run.class_names))
-        self._labels, self._images = labels[:count].tolist(), split.images[firsts[:count]]
+        self._labels, images = labels[:count].tolist(), split.images[firsts[:count]]
+        inputs = run.frozen.features(images) if run.frozen else images
+        embed = Partial(_embed, Partial(Method(run.network, "__call__")), inputs)
+        self.probe = Probe(_tracked_steps(run, total), embed, self._log_embeddings)
         self._status = {"loss": "?", "images/s": "?"}
         console.say(_describe(run))
         console.say(optimizer.describe(plan.groups))
         self._bar = console.progress_bar(
             "train", total=total, initial=run.step, unit="step", mininterval=1
         )
-        statistics = run.variables.get("batch_stats", {}).get("statistics")
-        # Running statistics are unknown before the first batch, and so are the embeddings.
-        if run.step == 0 and (statistics is None or statistics["scale"].any()):
-            self.track(run)
 
     def log_step(self, step: int, metrics: dict[str, float]) -> None:
         self._status["loss"] = f"{metrics['loss']:.4f}"
@@ -59,12 +59,10 @@ class Monitor:
         if self._logs:
             self._logs.scalars(step, {f"validation_{name}": x for name, x in scores.items()})
 
-    def track(self, run: Run) -> None:
-        """Log where a few training images are embedded, if this is a step for it."""
-        if run.step == 0 or run.step in self.tracked_steps:
-            embeddings = run.on_inputs(self._images).embeddings.astype(float).round(6).tolist()
-            if self._logs:
-                self._logs.paths(run.step, {"labels": self._labels, "embeddings": embeddings})
+    def _log_embeddings(self, step: int, embeddings: np.ndarray) -> None:
+        if self._logs:
+            rounded = embeddings.astype(float).round(6).tolist()
+            self._logs.paths(step, {"labels": self._labels, "embeddings": rounded})
 
     def flush(self) -> None:
         if self._logs:
@@ -74,6 +72,20 @@ class Monitor:
         self._bar.close()
         if self._logs:
             self._logs.close()
+
+
+def _tracked_steps(run: Run, total: int) -> set[int]:
+    """When to log where a few training images are embedded: often at first, as they move most."""
+    fractions = np.linspace(0, 1, _TRACKED_STEPS + 1) ** 2
+    # Multiples of ten cut no dispatch short.
+    steps = {min(math.ceil(each * total / 10) * 10, total) for each in fractions}
+    # Running statistics are unknown before the first batch, and so are the embeddings.
+    statistics = run.variables.get("batch_stats", {}).get("statistics")
+    return steps if statistics is None or statistics["scale"].any() else steps - {0}
+
+
+def _embed(forward: Partial, inputs: Array, state: State) -> Array:
+    return on_pixels(Partial(forward, state.weights), inputs).embeddings
 
 
 def _describe(run: Run) -> str:

@@ -70,28 +70,34 @@ def _train(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | N
     # A frozen backbone's pass may be stopped only here: later ones follow unsaved steps.
     may_stop = functools.partial(signals.stop_if_asked, received_signal, first)
     feed, stages = plan.stages(run.frozen, may_stop)
-    saves = _every(train.checkpoint_every, total)
+    saves = _every(train.checkpoint_every or total, total)
     validations = _every(train.validate_every, total) if validation else set()
     with contextlib.ExitStack() as stack:
         monitor = stack.enter_context(contextlib.closing(Monitor(run, plan)))
         if parallel.is_leader():
             writer = checkpoints.Writer(plan.workdir / "checkpoints", first)
             stack.callback(writer.close)
-        pauses = run_steps(
+
+        def is_time_to_save() -> bool:
+            return train.checkpoint_every is None and parallel.is_leader() and writer.is_due()
+
+        snapshots = run_steps(
             stages,
             state,
             feed.resident,
             stack.enter_context(contextlib.closing(feed.inputs(first))),
-            pauses=sorted(saves | validations | monitor.tracked_steps),
-            steps_per_dispatch=plan.steps_per_dispatch,
+            last_step=total,
+            steps_per_dispatch=plan.steps_per_dispatch(feed),
+            snapshots=saves | validations,
+            wants_snapshot=is_time_to_save,
+            probe=monitor.probe,
             on_metrics=monitor.log_step,
             received_signal=received_signal,
             advice=optimizer.advice_on_divergence(plan.groups),
         )
-        for step, state, signal in pauses:
+        for step, state, signal in snapshots:
             weights = run.frozen.joined(state.weights) if run.frozen else state.weights
             current = dataclasses.replace(run, variables=weights, step=step)
-            monitor.track(current)
             if validation and step == total:
                 current = current.remembering(validation.images)
             if not train.keep_best or best_score == _NOT_VALIDATED:
@@ -101,7 +107,7 @@ def _train(plan: Plan, received_signal: Callable[[], int]) -> tuple[Run, int | N
                 monitor.log_validation(step, scores)
                 if (main := np.float32(next(iter(scores.values())))) > best_score:
                     best_score, best = main, current
-            if (step in saves or signal) and parallel.is_leader():
+            if (step in saves or signal or is_time_to_save()) and parallel.is_leader():
                 monitor.flush()  # The logs go first, so that no checkpoint is ahead of them.
                 writer.save(step, _checkpoint(state, best_score, best.variables))
             if signal and step < total:

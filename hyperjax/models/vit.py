@@ -80,13 +80,8 @@ class _Block(nn.Module):
         batch, tokens, width = x.shape
         dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=_small)
         qkv = dense(3 * width, name="attn_qkv")(_Norm(name="norm1")(x))
-        q, k, v = qkv.reshape(batch, tokens, 3, self.heads, width // self.heads).transpose(
-            2, 0, 3, 1, 4
-        )
-        # With the heads first, this takes two thirds of `dot_product_attention`'s time on a CPU.
-        affinities = q[:, :, :wanted] * q.shape[-1] ** -0.5 @ k.mT
-        y = nn.softmax(affinities.astype(jnp.float32)).astype(v.dtype) @ v
-        y = y.swapaxes(1, 2).reshape(batch, wanted, width)
+        q, k, v = jnp.unstack(qkv.reshape(batch, tokens, 3, self.heads, width // self.heads), axis=2)
+        y = jax.nn.dot_product_attention(q[:, :wanted], k, v).reshape(batch, wanted, width)
         x = x[:, :wanted] + self._scaled("ls1_gamma", dense(width, name="attn_proj")(y))
         y = dense(4 * width, name="mlp_fc1")(_Norm(name="norm2")(x))
         y *= 0.5 + 0.5 * jax.lax.erf(y * 0.5**0.5)  # JAX's exact GELU takes the slower erfc

@@ -1,5 +1,6 @@
 """Muon (Jordan et al. 2024), in the form that airbench uses for convolution filters."""
 
+import functools
 from typing import Any
 
 import jax
@@ -9,6 +10,8 @@ from jaxtyping import Array, Float, PyTree
 
 # Of the quintic a s + b s³ + c s⁵, which enlarges small singular values s and keeps others near 1.
 _COEFFICIENTS = 3.4445, -4.775, 2.0315
+# Each iteration on xᵀx multiplies its rounding errors by 12, so it is soon computed afresh.
+_ITERATIONS_PER_GRAM = 3
 
 
 def muon(
@@ -78,13 +81,14 @@ def _orthogonalised(update: Array, iterations: int) -> Array:
 
 
 def _newton_schulz(x: Float[Array, "long short"], iterations: int) -> Float[Array, "long short"]:
-    """Repeat x ← x p(xᵀx). All products but the first and the last are of short × short size."""
+    """Repeat x ← x p(xᵀx), at the default precision, which is that of tensor cores."""
     a, b, c = _COEFFICIENTS
-    with jax.default_matmul_precision("highest"):
+    for done in range(0, iterations, _ITERATIONS_PER_GRAM):
+        # All products but this one and the last are of short × short size.
         gram, identity = x.T @ x, jnp.eye(x.shape[1], dtype=x.dtype)
-        product = None
-        for _ in range(iterations):
-            factor = a * identity + b * gram + c * gram @ gram
-            product = factor if product is None else product @ factor
-            gram = factor @ gram @ factor
-        return x if product is None else x @ product
+        factors = []
+        for _ in range(min(iterations - done, _ITERATIONS_PER_GRAM)):
+            factors.append(a * identity + b * gram + c * gram @ gram)
+            gram = factors[-1] @ gram @ factors[-1]
+        x @= functools.reduce(jnp.matmul, factors)
+    return x

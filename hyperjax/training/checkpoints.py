@@ -7,6 +7,7 @@ of each, which is checked wherever it is present.
 
 import json
 import re
+import time
 import uuid
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -22,6 +23,7 @@ from hyperjax.errors import UserError
 from hyperjax.hashing import digest
 
 KEPT = 2
+SECONDS_BETWEEN_SAVES = 60
 _METADATA_BYTES = 2**20
 
 
@@ -44,10 +46,17 @@ class Writer:
         self._manager = ocp.CheckpointManager(directory, options=options)
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future | None = None
+        self._saved_at = time.monotonic()
+
+    def is_due(self) -> bool:
+        """Whether a minute has passed since the last save, and the next would not wait for it."""
+        is_idle = self._saving is None or self._saving.done()
+        return is_idle and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_SAVES
 
     def save(self, step: int, items: dict[str, PyTree]) -> None:
         self._wait()
         self._saving = self._thread.submit(self._save, step, items)
+        self._saved_at = time.monotonic()
 
     def close(self) -> None:
         """Wait until the last checkpoint is written."""

@@ -1,22 +1,23 @@
-"""The loop that keeps the devices busy, and stops only to validate and to save."""
+"""The loop that keeps the devices busy. The host reads what they produce a little later."""
 
 import collections
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
 import numpy as np
 import optax
+from jax.tree_util import Partial
 from jaxtyping import Array, PyTree
 
 from hyperjax import parallel
 from hyperjax.errors import UserError
 from hyperjax.training.state import Metrics, State, Step
 
-# The host reads results this many dispatches late, so the devices never wait for it.
+# The devices have this many dispatches to work on while the host reads the one before them.
 _LAG = 2
 
 
@@ -30,12 +31,29 @@ class Diverged(UserError):
         )
 
 
-class Pause(NamedTuple):
-    """The loop has caught up with the devices."""
+class Snapshot(NamedTuple):
+    """The state after a step. The devices have moved on, unless training ends here."""
 
     step: int
     state: State  # on the host, and finite
     signal: int  # one that some host received, or 0; the same on every host
+
+
+class Probe(NamedTuple):
+    """A small result that the devices compute from the state after each of `steps`."""
+
+    steps: Container[int]
+    compute: Partial
+    on_result: Callable[[int, np.ndarray], None]
+
+
+class _Results(NamedTuple):
+    """What one dispatch sends to the host."""
+
+    metrics: Metrics
+    signal: Array
+    probed: Array | None
+    state: State | None
 
 
 def run_steps(
@@ -44,57 +62,84 @@ def run_steps(
     resident: PyTree,
     inputs: Iterator[PyTree],
     *,
-    pauses: Iterable[int],
+    last_step: int,
     steps_per_dispatch: int,
-    on_metrics: Callable[[int, dict[str, float]], None],
-    received_signal: Callable[[], int],
+    snapshots: Container[int] = (),
+    wants_snapshot: Callable[[], bool] = lambda: False,
+    probe: Probe | None = None,
+    on_metrics: Callable[[int, dict[str, float]], None] = lambda step, metrics: None,
+    received_signal: Callable[[], int] = lambda: 0,
     advice: str = "",
-) -> Iterator[Pause]:
-    """Train from `state.step` to the last of `pauses`, yielding at each and after a signal.
+) -> Generator[Snapshot, None, None]:
+    """Train from `state.step` to `last_step`, or until a signal, and yield the final state.
 
-    `stages` has the step function to use from step 0, and any others by their first step.
-    `advice` ends the message if training diverges.
+    Args:
+        stages: The step function to use from step 0, and any others by their first step.
+        snapshots: Further steps after which to yield.
+        wants_snapshot: Asked after each dispatch whether to yield there too. Hosts may differ.
+        advice: It ends the message if training diverges.
     """
-    dispatches = {
+    first_state, step, signal = state, int(state.step), 0
+    probed_steps = probe.steps if probe else ()
+    state, resident, compute = parallel.replicate((state, resident, probe and probe.compute))
+    on_devices = functools.lru_cache(4)(lambda number: parallel.replicate(np.int32(number)))
+    programs = {
         first: parallel.per_device(make_dispatch(function), donate=(0,))
         for first, function in stages.items()
     }
-    step = int(state.step)
-    state, resident = parallel.replicate((state, resident))
-    on_devices = functools.lru_cache(4)(lambda number: parallel.replicate(np.int32(number)))
-    in_flight: collections.deque = collections.deque()
+    in_flight: collections.deque[tuple[range, _Results]] = collections.deque()
 
-    def read_all_but(count: int) -> int:
-        signal = 0
-        while len(in_flight) > count:
-            steps, results = in_flight.popleft()
-            metrics, shared_signal = parallel.unreplicate(results)
-            signal = max(signal, int(shared_signal))
-            for offset, number in enumerate(steps):
-                if not math.isfinite(loss := metrics["loss"][offset]):
-                    raise Diverged(f"the loss is {loss} at step {number}", advice)
-                on_metrics(number, {k: float(v[offset]) for k, v in metrics.items()})
-        return signal
+    def read_oldest() -> Generator[Snapshot, None, int]:
+        steps, results = in_flight.popleft()
+        metrics, shared_signal, probed, copy = parallel.fetch(results)
+        for offset, number in enumerate(steps):
+            if not math.isfinite(loss := metrics["loss"][offset]):
+                raise Diverged(f"the loss is {loss} at step {number}", advice)
+            on_metrics(number, {name: float(values[offset]) for name, values in metrics.items()})
+        if probe and probed is not None:
+            probe.on_result(steps[-1], probed)
+        if copy is not None:
+            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
+                raise Diverged(f"the weights are not finite after step {steps[-1]}", advice)
+            yield Snapshot(steps[-1], copy, 0 if in_flight else signal)
+        return int(shared_signal)
 
-    for pause in pauses:
-        while step < pause:
-            dispatch = dispatches[max(first for first in stages if first <= step)]
-            last = min([pause, *(first for first in stages if first > step)])
-            count = min(steps_per_dispatch, last - step)
-            rows = [parallel.shard(row) for row in itertools.islice(inputs, count)]
-            rows += rows[-1:] * (steps_per_dispatch - count)
-            stacked = jax.tree.map(lambda *row: np.stack(row, axis=1), *rows)
-            limits = on_devices(last), on_devices(received_signal())
-            state, *results = dispatch(state, resident, parallel.put(stacked), *limits)
-            in_flight.append((range(step + 1, step + count + 1), results))
-            step += count
-            signal = read_all_but(_LAG)
-            if signal or step == pause:
-                signal = max(signal, read_all_but(0))
-                on_host = parallel.unreplicate(state)
-                if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(on_host)):
-                    raise Diverged(f"the weights are not finite after step {step}", advice)
-                yield Pause(step, on_host, signal)
+    run_probe = parallel.call_per_device
+    if probe and step == 0 and 0 in probed_steps:
+        probe.on_result(0, parallel.fetch(parallel.send(run_probe(compute, state))))
+    while step < last_step and not signal:
+        ahead = range(step + 1, min(step + steps_per_dispatch, last_step))
+        ends = (n for n in ahead if n in stages or n in snapshots or n in probed_steps)
+        end = next(ends, ahead.stop)
+        rows = _stacked(itertools.islice(inputs, end - step), steps_per_dispatch)
+        arguments = resident, parallel.put(rows), on_devices(end), on_devices(received_signal())
+        if not in_flight:  # Later programs compile beside the first, so that none holds up a step.
+            for first in (first for first in stages if step < first < last_step):
+                spare = parallel.replicate(first_state)  # `state` is about to be donated.
+                programs[first] = parallel.compile_ahead(programs[first], spare, *arguments)
+            if probe:
+                run_probe = parallel.compile_ahead(run_probe, compute, parallel.replicate(first_state))
+        stage = max(first for first in stages if first <= step)
+        state, metrics, shared_signal = programs[stage](state, *arguments)
+        probed = run_probe(compute, state) if end in probed_steps else None
+        if len(in_flight) == _LAG:
+            signal = yield from read_oldest()
+        is_asked = all(results.state is None for _, results in in_flight) and wants_snapshot()
+        is_kept = is_asked or signal or end == last_step or end in snapshots
+        results = _Results(metrics, shared_signal, probed, state if is_kept else None)
+        in_flight.append((range(step + 1, end + 1), parallel.send(results)))
+        step = end
+    while in_flight:
+        yield from read_oldest()
+
+
+def _stacked(rows: Iterable[PyTree], count: int) -> PyTree:
+    """The inputs of `count` steps, sharded. The last row is repeated if there are fewer."""
+    sharded = [parallel.shard(row) for row in rows]
+    if count == 1:  # A streamed batch is large, and is not copied.
+        return jax.tree.map(lambda x: x[:, None], sharded[0])
+    sharded += sharded[-1:] * (count - len(sharded))
+    return jax.tree.map(lambda *row: np.stack(row, axis=1), *sharded)
 
 
 def make_dispatch(step: Step) -> Callable[..., tuple[State, Metrics, Array]]:

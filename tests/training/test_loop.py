@@ -13,7 +13,7 @@ from hyperjax.training.loop import Diverged, run_steps
 from hyperjax.training.state import State
 
 
-def descend(targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0, later=None):
+def descend(targets, *, snapshots, steps_per_dispatch=1, received_signal=lambda: 0, later=None):
     """SGD on (w - target)² / 2 at rate 1/2, with the targets spread over the devices.
 
     From the step `later` on, the targets are doubled.
@@ -29,23 +29,24 @@ def descend(targets, *, pauses, steps_per_dispatch=1, received_signal=lambda: 0,
         return step
 
     stages, logged = {0: step_towards(1)} | ({later: step_towards(2)} if later else {}), {}
-    pauses = run_steps(
+    snapshots = run_steps(
         stages,
         State.first(jax.random.key(0), {"params": jnp.zeros(())}, optax.identity(), False),
         (),
         (np.float32([-1, 1, -2, 2]) + np.float32(target) for target in targets),
-        pauses=pauses,
+        last_step=snapshots[-1],
+        snapshots=snapshots,
         steps_per_dispatch=steps_per_dispatch,
         on_metrics=logged.__setitem__,
         received_signal=received_signal,
     )
-    return pauses, logged
+    return snapshots, logged
 
 
 @pytest.mark.parametrize("steps_per_dispatch", [1, 3])
 def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch):
-    pauses, logged = descend(range(99), pauses=[4, 11], steps_per_dispatch=steps_per_dispatch)
-    reached = {pause.step: pause.state.weights["params"] for pause in pauses}
+    snapshots, logged = descend(range(99), snapshots=[4, 11], steps_per_dispatch=steps_per_dispatch)
+    reached = {snapshot.step: snapshot.state.weights["params"] for snapshot in snapshots}
     expected = list(itertools.accumulate(range(11), lambda w, t: (w + t) / 2, initial=0))
     assert reached == {4: expected[4], 11: expected[11]}
     norms = {step: metrics["gradient_norm"] for step, metrics in logged.items()}
@@ -54,26 +55,26 @@ def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch
 
 @pytest.mark.parametrize("steps_per_dispatch", [1, 3])
 def test_a_stage_starts_at_its_step_even_within_a_dispatch(steps_per_dispatch):
-    (pause,) = descend(range(99), pauses=[8], steps_per_dispatch=steps_per_dispatch, later=4)[0]
+    (snapshot,) = descend(range(99), snapshots=[8], steps_per_dispatch=steps_per_dispatch, later=4)[0]
     targets = [0, 1, 2, 3, 8, 10, 12, 14]
     *_, expected = itertools.accumulate(targets, lambda w, t: (w + t) / 2, initial=0)
-    assert pause.state.weights["params"] == expected
+    assert snapshot.state.weights["params"] == expected
 
 
-def test_a_non_finite_loss_names_its_step_before_the_next_pause():
-    pauses, logged = descend([0, 0, 0, 0, np.nan, 0, 0], pauses=[3, 6], steps_per_dispatch=3)
-    assert next(pauses).step == 3
+def test_a_non_finite_loss_names_its_step_before_the_next_snapshot():
+    snapshots, logged = descend([0, 0, 0, 0, np.nan, 0], snapshots=[3, 6], steps_per_dispatch=3)
+    assert next(snapshots).step == 3
     with pytest.raises(Diverged, match="loss is nan at step 5"):
-        next(pauses)
+        next(snapshots)
     assert list(logged) == [1, 2, 3, 4]
 
 
-def test_a_signal_pauses_the_loop_with_every_step_logged():
+def test_a_signal_stops_the_loop_with_every_step_logged():
     handler = signal.getsignal(signal.SIGINT)
     with signals.deferred() as received_signal:
         signal.raise_signal(signal.SIGINT)
-        pauses, logged = descend(range(99), pauses=[50], received_signal=received_signal)
-        step, state, number = next(pauses)
+        snapshots, logged = descend(range(99), snapshots=[50], received_signal=received_signal)
+        step, state, number = next(snapshots)
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
     assert (step, state.step, number, list(logged)) == (3, 3, signal.SIGINT, [1, 2, 3])

@@ -44,11 +44,13 @@ class Feed(NamedTuple):
             host's shard of the global batch. Close it to stop any worker processes.
         batch: A pure function of `resident`, one device's slice of the inputs, and the step's key,
             which is the same on all devices.
+        streams: Whether the inputs are the images themselves, and not only their indices.
     """
 
     resident: PyTree
     inputs: Callable[[int], Generator[PyTree, None, None]]
     batch: Callable[[PyTree, PyTree, PRNGKeyArray], Batch]
+    streams: bool = False
 
     def scaled(self, scale: float) -> "Feed":
         """The same batches, with the sides of each augmented image scaled by this factor."""

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Int, PRNGKeyArray, PyTree, UInt8
+from PIL import Image
 
 from hyperjax.data import order
 from hyperjax.data.dataset import Split
@@ -69,7 +70,7 @@ def streamed_feed(
         pixels = rows.reshape(-1, *shape)
         return make_batch(pixels, None, labels, positions, key, rest, shape, mirrored)
 
-    return Feed((), inputs, batch)
+    return Feed((), inputs, batch, streams=True)
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,8 @@ class RandomCrops:
         draws = order.generator(self.seed, order.CROPS, place).random_sample(CROP_DRAWS)
         left, top, width, height = crop_box(draws, image.width / image.height, np)
         box = np.minimum([left, top, left + width, top + height], 1) * (image.size * 2)
-        return resample(image, tuple(box), self.shape)
+        # Bilinear, as the crops on a device are.
+        return resample(image, tuple(box), self.shape, Image.Resampling.BILINEAR)
 
 
 @dataclass(frozen=True)

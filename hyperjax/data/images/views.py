@@ -10,11 +10,13 @@ Shape = tuple[int, int, int]
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 
 
-def resample(image: Image.Image, box: Box, shape: Shape) -> UInt8[np.ndarray, "h w c"]:
+def resample(
+    image: Image.Image, box: Box, shape: Shape, method: int = Image.Resampling.BICUBIC
+) -> UInt8[np.ndarray, "h w c"]:
     """The part of `image` inside `box`, scaled to `shape`."""
     height, width, channels = shape
-    image = image.resize((width, height), Image.Resampling.BICUBIC, box)
-    return np.asarray(image.convert("L" if channels == 1 else "RGB")).reshape(shape)
+    image, mode = image.resize((width, height), method, box), "L" if channels == 1 else "RGB"
+    return np.asarray(image if image.mode == mode else image.convert(mode)).reshape(shape)
 
 
 @dataclass(frozen=True)

@@ -114,7 +114,7 @@ class FrozenBackbone:
                 images=bound_method(network, "extract", resident[1])(whole.images)
             )
 
-        return data.Feed((feed.resident, self.variables), feed.inputs, batch)
+        return feed._replace(resident=(feed.resident, self.variables), batch=batch)
 
 
 def _cached(family: str, wanted: Checksums) -> Iterator[tuple[int, np.ndarray]]:

@@ -16,7 +16,7 @@ _ROWS = 4096
 
 
 @dataclasses.dataclass(frozen=True)
-class _Method:
+class Method:
     """A network's method, which compares by value so that equal networks compile once."""
 
     network: Network
@@ -28,7 +28,7 @@ class _Method:
 
 def bound_method(network: Network, name: str, variables: Variables) -> Partial:
     """One of the network's methods, with `variables` as arguments rather than constants."""
-    return Partial(_Method(network, name), variables)
+    return Partial(Method(network, name), variables)
 
 
 def apply_to_pixels(function: Partial, images: Any, description: str | None = None) -> Any:
@@ -38,7 +38,7 @@ def apply_to_pixels(function: Partial, images: Any, description: str | None = No
 
 def for_pixels(function: Partial) -> Callable[..., Any]:
     """`apply_to_pixels` for many calls, with the weights copied to the devices only once."""
-    compiled = parallel.compile_with(Partial(_on_pixels, function))
+    compiled = parallel.compile_with(Partial(on_pixels, function))
 
     def apply(images: Any, description: str | None = None) -> Any:
         per_device = images_per_device(*images.shape[1:3]) if images.dtype == np.uint8 else _ROWS
@@ -53,5 +53,5 @@ def images_per_device(height: int, width: int) -> int:
     return max(pixels // (height * width), 8)
 
 
-def _on_pixels(function: Callable, pixels: jax.Array) -> Any:
+def on_pixels(function: Callable, pixels: jax.Array) -> Any:
     return function(pixels / 255 if pixels.dtype == np.uint8 else pixels)

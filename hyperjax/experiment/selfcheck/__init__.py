@@ -1,4 +1,4 @@
-"""Whether these devices, hosts and storage can train: four checks that take about a minute."""
+"""Whether these devices, hosts and storage can train: five checks that take about a minute."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,14 +6,15 @@ import jax
 from etils import epath
 from ml_collections import ConfigDict
 
-from hyperjax import console, files
+from hyperjax import console, files, parallel
 from hyperjax.errors import UserError
 from hyperjax.experiment.selfcheck.collective import check_collective
+from hyperjax.experiment.selfcheck.devices import check_devices
 from hyperjax.experiment.selfcheck.geometry import check_geometry
 from hyperjax.experiment.selfcheck.speed import check_speed
 from hyperjax.experiment.selfcheck.storage import check_checkpoint
 
-CHECKS = ("geometry", "collective", "checkpoint", "speed")
+CHECKS = ("devices", "geometry", "collective", "checkpoint", "speed")
 
 
 def check(
@@ -30,6 +31,7 @@ def check(
     workdir = files.absolute(workdir)
     # Each returns what it found, or raises on every host.
     checks: dict[str, Callable[[], str]] = {
+        "devices": lambda: parallel.together(check_devices),
         "geometry": check_geometry,
         "collective": check_collective,
         "checkpoint": lambda: check_checkpoint(workdir),

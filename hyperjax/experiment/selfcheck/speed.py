@@ -27,18 +27,18 @@ def check_speed(config: ConfigDict, seconds: float) -> str:
     with contextlib.closing(feed.inputs(0)) as inputs:
         first = parallel.together(lambda: next(inputs))
         reading = _seconds_per_step(_read(inputs), seconds)
-    at_once = plan.steps_per_dispatch
-    pauses = run_steps(  # at the images' full size, on the same inputs again and again
+    at_once = plan.steps_per_dispatch(feed)
+    doublings = [at_once * 2**power for power in range(_DOUBLINGS + 1)]
+    snapshots = run_steps(  # at the images' full size, on the same inputs again and again
         {0: stages[max(stages)]},
         plan.first_state(variables),
         feed.resident,
         itertools.repeat(first),
-        pauses=(at_once * 2**power for power in itertools.count()),
+        last_step=2 * doublings[-1],
         steps_per_dispatch=at_once,
-        on_metrics=lambda step, metrics: None,
-        received_signal=lambda: 0,
+        snapshots=doublings,
     )
-    training = _seconds_per_step((pause.step for pause in pauses), seconds)
+    training = _seconds_per_step((snapshot.step for snapshot in snapshots), seconds)
     images = plan.task.images_per_step
     verdict = "the input keeps up"
     if reading > training:

@@ -50,12 +50,12 @@ class Plan:
     def steps(self) -> int:
         return self.task.total_steps(self.task.training_images)
 
-    @property
-    def steps_per_dispatch(self) -> int:
-        """A dispatch ends at every pause, so it is never longer than the time between two."""
-        train = self.record.config.train
-        wanted = train.steps_per_dispatch or (10 if parallel.on_accelerator() else 1)
-        return min(wanted, train.checkpoint_every, train.validate_every)
+    def steps_per_dispatch(self, feed: data.Feed) -> int:
+        """One on a CPU, and for streamed batches, which would have to be copied to be stacked."""
+        train, is_stacked = self.record.config.train, parallel.on_accelerator() and not feed.streams
+        wanted = train.steps_per_dispatch or (10 if is_stacked else 1)
+        # A dispatch ends at each checkpoint and validation, so a longer one would only waste steps.
+        return min(wanted, train.checkpoint_every or wanted, train.validate_every)
 
     @property
     def image_scales(self) -> dict[int, float]:

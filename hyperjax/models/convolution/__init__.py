@@ -23,6 +23,7 @@ from hyperjax.primitives import PLAIN
 
 # For a layer with fewer multiplications, our algorithms take longer to compile than they save.
 _LEAST_PRODUCTS = 2**24
+_COST_ON_SMALL_MAPS = 16  # XLA's convolution is that much slower on a map smaller than its kernel
 _LARGEST_IMAGE = 2**15  # in pixels; a block is one image at least, and must stay in the cache
 _VECTOR = 16  # XLA's convolution is up to twice as fast when its outputs fill whole vectors
 
@@ -55,16 +56,24 @@ class Convolution(nn.Module):
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     direct = functools.partial(_direct, padding=padding, stride=stride)
-    # The CPU's algorithms cut the batch into blocks, so it must be unsharded and of known size.
-    if PLAIN or jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
+    # An accelerator would discard the CPU's algorithms, after taking the time to trace them.
+    if PLAIN or jax.default_backend() != "cpu":
+        return direct(x, kernel)
+    # They cut the batch into blocks, so it must be unsharded and of known size.
+    if jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
         return direct(x, kernel)
     products = len(x) * math.prod(output_sides(x, len(kernel), padding, stride)) * kernel.size
+    cost = products * (_COST_ON_SMALL_MAPS if _is_small(x, kernel) else 1)
     # Winograd's transforms would lose what little precision a half type has.
-    if x.dtype != jnp.float32 or products < _LEAST_PRODUCTS:
+    if x.dtype != jnp.float32 or cost < _LEAST_PRODUCTS:
         return direct(x, kernel)
 
     on_cpu = functools.partial(_on_cpu, stride=stride, padding=padding)
     return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=direct)
+
+
+def _is_small(x: Maps, kernel: Kernel) -> bool:
+    return min(x.shape[1:3]) < len(kernel)
 
 
 def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
@@ -74,6 +83,8 @@ def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
             return ours(x, kernel)
     else:
         ours = functools.partial(patches.convolve, stride=stride, padding=padding)
+    if _is_small(x, kernel):
+        return ours(x, kernel)
     # XLA's forward pass is faster for these layers, so our algorithm gives only the derivatives.
     mixed = jax.custom_jvp(lambda x, kernel: _in_vectors(x, kernel, padding, stride))
     mixed.defjvp(lambda inputs, tangents: (mixed(*inputs), jax.jvp(ours, inputs, tangents)[1]))
