@@ -23,3 +23,4 @@ def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Wor
         steps_per_dispatch=plan.steps_per_dispatch(feed),
         snapshots=range(steps, _STEPS, steps),
     )
+    return timing.Work(lambda: next(snapshots))

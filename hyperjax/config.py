@@ -57,7 +57,8 @@ def default_config() -> ConfigDict:
     augment.cutmix = 0.0  # fraction of images that get a patch, and its label, from another
 
     model = config.model = ConfigDict()
-    # lenet, conv4, speednet, resnet18, resnet34, resnet50, wrn-DEPTH-WIDTH, vgg16, vit or flatten
+    # lenet, conv4, speednet, resnet18 (or 20, 34, 50), wrn-DEPTH-WIDTH, vgg16, vit or flatten. The
+    # ResNets are fully hyperbolic as poincare_resnet20, lorentz_resnet18 and so on.
     model.backbone = "resnet18"
     model.backbone_args = {}
     model.stem = "small"  # ResNets: "small" keeps the resolution, "imagenet" quarters it

@@ -147,7 +147,7 @@ def per_device(function: Callable[..., T], donate: tuple[int, ...] = ()) -> Call
 
 
 def compile_ahead(program: Any, *arguments: PyTree) -> Callable:
-    """Compile a `per_device` program for such arguments in a thread, which its first call awaits."""
+    """Compile a `per_device` program for such arguments in a thread, which its calls await."""
     # What `compile` returns cannot take one host's arrays, so it only fills JAX's caches.
     thread = ThreadPoolExecutor(1, "compile")
     compiling = thread.submit(lambda: program.lower(*arguments).compile())

@@ -336,7 +336,7 @@ def _power_of_two(exponent: Array, dtype: DTypeLike) -> Array:
     return lax.bitcast_convert_type(biased << info.nmant, dtype)
 
 
-# The derivative of a product that is computed block by block, for `models.convolution.blocks`
+# The derivative of a product that is computed block by block, for `convolution.blocks`
 
 
 def blockwise_tangent(

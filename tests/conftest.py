@@ -12,7 +12,7 @@ import jax
 import numpy as np
 import pytest
 
-from hyperjax.models import convolution
+from hyperjax import convolution
 
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
@@ -53,7 +53,7 @@ def quick_compilation():
 def fast_convolutions():
     """Small layers too take the CPU's own algorithms."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(convolution, "_LEAST_PRODUCTS", 0)
+        patch.setattr(convolution.choice, "_LEAST_PRODUCTS", 0)
         patch.setattr(convolution.winograd, "_KERNEL_COST", 1)
         convolution.convolve.clear_cache()
         yield

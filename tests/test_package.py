@@ -59,6 +59,8 @@ def test_the_commands_import_no_library_that_they_may_not_need():
         "sklearn",
         "tensorboardX",
         "matplotlib",
+        "bs4",
+        "pillow_heif",
     }
     assert not optional & set(run(sys.executable, "-c", code).split())
 

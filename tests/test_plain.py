@@ -22,8 +22,8 @@ if __name__ == "__main__":
         sys.modules[name] = None
 
 from hyperjax import models, nn, optim
+from hyperjax.convolution import convolve
 from hyperjax.manifolds import hyperbolicity, klein, lorentz, poincare, trees
-from hyperjax.models.convolution import convolve
 from hyperjax.models.pooling import max_pool
 from hyperjax.models.prototypes import Prototypes
 from hyperjax.models.vgg import VGG16

@@ -9,12 +9,12 @@ from jaxtyping import Array
 
 from hyperjax import console, parallel
 from hyperjax.experiment import optimizer
+from hyperjax.experiment.run.inference import Method, on_pixels
 from hyperjax.experiment.run.run import Run
 from hyperjax.experiment.starting.plan import Plan
 from hyperjax.training.logs import Logs
 from hyperjax.training.loop import Probe
 from hyperjax.training.state import State
-from hyperjax.experiment.run.inference import Method, on_pixels
 
 _TRACKED_IMAGES = 6
 _TRACKED_STEPS = 40

@@ -92,6 +92,25 @@ asinh.defjvps(
 )
 
 
+def _sinh(v: Array, c: Constant) -> Array:
+    small, total = _series(c * v * v, _SINHC)
+    root = jnp.sqrt(nonzero(c))
+    growth = exp(root * v)
+    return jnp.where(small, v * total, (growth - 1 / growth) * (0.5 / root))
+
+
+@jax.custom_jvp
+def sinh(v: Array, c: Constant) -> Array:
+    """sinh(√c v) / √c, the inverse of `asinh`."""
+    return _sinh(v, c)
+
+
+sinh.defjvps(
+    lambda dv, w, v, c: dv * jnp.sqrt(1 + c * w * w),
+    lambda dc, _, v, c: jax.jvp(lambda c: _sinh(v, c), (c,), (dc,))[1],
+)
+
+
 @jax.custom_jvp
 def arc(chord: Array, c: Constant) -> Array:
     """The distance between points whose squared Minkowski `chord` is (4/c) sinh²(√c dist / 2)."""

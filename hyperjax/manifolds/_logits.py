@@ -1,5 +1,6 @@
 """What the hyperplanes and horospheres of the ball and of the hyperboloid have in common."""
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -64,7 +65,7 @@ def hyperplane_distances(x: Lifted, normals: Array, offsets: Array, c: Constant)
     return asinh(w, c) + jnp.sign(w) * x.beyond
 
 
-def _busemann(v: Array, stretch: Array | float, along: Array, versine: Array, c: Constant) -> Array:
+def _busemann(v: Array, stretch: float, along: Array, versine: Array, c: Constant) -> Array:
     """log(cosh t - sinh t cos φ) / √c for t = √c|v| stretch, given |v| cos φ and 1 - cos φ."""
     root = safe_sqrt(jnp.asarray(c))
     t = root * stretch * length(v)
@@ -73,7 +74,7 @@ def _busemann(v: Array, stretch: Array | float, along: Array, versine: Array, c:
     squared = stretch**2 * jnp.where(near, square(v), 0)
     w = root * squared / 2 * sinhc_sqrt(c * squared / 4) ** 2
     w -= sinhc_sqrt(c * squared) * stretch * jnp.where(near, along, 0)
-    inner = 2 * asinh(w / (2 * jnp.sqrt(1 + root * w)), c)  # log(1 + √c w) / √c
+    inner = _log1p(w, 1 + root * w, c)
 
     t = jnp.where(near, 1, t)
     aligned, decay = versine <= 0, exp(-2 * t)
@@ -81,10 +82,24 @@ def _busemann(v: Array, stretch: Array | float, along: Array, versine: Array, c:
     return jnp.where(near, inner, jnp.where(aligned, -t, outer) / nonzero(root))
 
 
-def busemann_towards(v: Array, stretch: Array, ideal: Array, c: Constant) -> Array:
-    """The Busemann function of one direction, at the point that `lift_tangent` gives."""
-    ideal = direction(ideal)
-    return _busemann(v, stretch, dot(v, ideal), _versine(direction(v), ideal), c)[..., 0]
+def busemann_towards(
+    x: Array, stretch: Array | float, gamma: Array, ideal: Array, c: Constant
+) -> Array:
+    """log(γ - √c⟨space, u⟩) / √c for one direction u, where space = `stretch` times `x`."""
+    root, squared = safe_sqrt(jnp.asarray(c)), square(x)
+    near = gamma < math.cosh(_NEAR)
+    size = jnp.sqrt(jnp.where(near, 1, squared))
+    # One sum serves both forms: it is -⟨x, u⟩ near the origin, and 2 (1 - cos φ) elsewhere.
+    offset = scaled(jnp.where(near, 0, 1 / size), x) - direction(ideal)
+    total = dot(offset, jnp.where(near, x, offset))
+    w, sinh = stretch * (root * stretch * squared / (1 + gamma) + total), root * stretch * size
+    power = jnp.where(near, 1 + root * w, 1 / (gamma + sinh) + sinh * total / 2)
+    return _log1p(jnp.where(near, w, (power - 1) / nonzero(root)), power, c)[..., 0]
+
+
+def _log1p(w: Array, power: Array, c: Constant) -> Array:
+    """log(power) / √c, where power = 1 + √c w."""
+    return 2 * asinh(w / (2 * jnp.sqrt(power)), c)
 
 
 def busemann_each(v: Array, stretch: float, ideals: Array, c: Constant) -> Array:

@@ -47,7 +47,7 @@ def operation(function: Callable[P, Array], *, in_ball: bool = False) -> Callabl
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> Array:
         arguments = signature.bind(*args, **kwargs).arguments
-        _check_curvature(arguments.get("c", 0.0))
+        check_curvature(arguments.get("c", 0.0))
         return compiled(**{k: _as_leaf(v) for k, v in arguments.items() if v is not None})
 
     return call
@@ -63,7 +63,7 @@ def _as_leaf(value: Any) -> Any:
     return value if isinstance(value, jax.Array | np.ndarray | float) else jnp.asarray(value)
 
 
-def _check_curvature(c: Any) -> None:
+def check_curvature(c: Any) -> None:
     """Raise ValueError unless `c` is one number that is traced, or finite and not negative."""
     if np.ndim(c) != 0:
         raise ValueError(f"c must be a scalar, got shape {np.shape(c)}; use jax.vmap for many")

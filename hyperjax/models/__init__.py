@@ -14,6 +14,8 @@ BACKBONES = {
     "conv4": "hyperjax.models.convnets:Conv4",
     "speednet": "hyperjax.models.speednet:SpeedNet",
     "resnetDEPTH": "hyperjax.models.resnet:ResNet",
+    "poincare_resnetDEPTH": "hyperjax.models.hyperbolic_resnet:PoincareResNet",
+    "lorentz_resnetDEPTH": "hyperjax.models.hyperbolic_resnet:LorentzResNet",
     "wrn-DEPTH-WIDTH": "hyperjax.models.wide_resnet:WideResNet",
     "vgg16": "hyperjax.models.vgg:VGG16",
     "vit": "hyperjax.models.vit:ViT",

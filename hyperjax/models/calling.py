@@ -1,10 +1,11 @@
 """Calling any Flax module on one device's shard of a batch, as if it had the whole batch."""
 
+import contextlib
 import functools
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -12,6 +13,7 @@ import jax
 from jaxtyping import Array, PRNGKeyArray
 
 from hyperjax.models.layers import Training
+from hyperjax.nn.normalization import HyperbolicBatchNorm
 
 MODES = ("train", "training", "is_training", "deterministic")
 _LAYER_KEYS = "layers"  # A stream of keys that is the same on all devices.
@@ -48,6 +50,11 @@ def _intercept(
             return method(*args, **{"nnx_method": functools.partial(_call_nnx, training)} | kwargs)
         if training and args and isinstance(module, nn.BatchNorm):
             return _batch_norm(training, module, method, *args, **kwargs)
+        if training and args and isinstance(module, HyperbolicBatchNorm):
+            if jax.tree.leaves(args[0])[0].shape[:1] == training.keys.shape:
+                kwargs = {"mask": training.mask} | kwargs
+            with _over(module, training.axis_name):
+                return method(*args, **kwargs)
         if training and args and isinstance(module, nn.Dropout):
             return _dropout(training, module, method, *args, **kwargs)
     return method(*args, **kwargs)
@@ -61,19 +68,27 @@ def _batch_norm(
     *args: Any,
     **kwargs: Any,
 ) -> Array:
-    axis, own_axis = training.axis_name, layer.axis_name
+    axis = training.axis_name
     # Flax averages the devices' means, which is wrong when some hold more padding.
     is_padded = training.mask is not None and len(x) == len(training.keys) and "mask" not in kwargs
-    object.__setattr__(layer, "axis_name", None if is_padded else axis)
-    try:
+    with _over(layer, None if is_padded else axis):
         if not is_padded:
             return normalise(x, *args, **kwargs)
         assert axis is not None
         whole, mask = jax.lax.all_gather((x, training.mask), axis, tiled=True)
         y = normalise(whole, *args, mask=mask.reshape(-1, *[1] * (x.ndim - 1)), **kwargs)
         return jax.lax.dynamic_slice_in_dim(y, jax.lax.axis_index(axis) * len(x), len(x))
+
+
+@contextlib.contextmanager
+def _over(layer: nn.Module, axis_name: str | None) -> Iterator[None]:
+    """Have a normalisation take its statistics over this axis of devices."""
+    own = layer.axis_name
+    object.__setattr__(layer, "axis_name", axis_name)
+    try:
+        yield
     finally:
-        object.__setattr__(layer, "axis_name", own_axis)
+        object.__setattr__(layer, "axis_name", own)
 
 
 def _dropout(

@@ -8,8 +8,7 @@ from jax.typing import DTypeLike
 
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Maps, Training, small_uniform
+from hyperjax.models.layers import Convolution, Features, Maps, Training, small_uniform
 from hyperjax.models.pooling import max_pool
 
 

@@ -2,15 +2,19 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Key
 
-Maps = Float[Array, "batch height width channels"]
+from hyperjax.convolution import convolve
+from hyperjax.convolution.shapes import Maps, Padding
+
 Features = Float[Array, "batch d"]
 
 # U(±1/√fan_in), PyTorch's default.
@@ -23,6 +27,30 @@ class Training(NamedTuple):
     keys: Key[Array, " batch"]
     mask: Bool[Array, " batch"] | None = None  # False on padding
     axis_name: str | None = None  # the axis of devices over which the batch is sharded
+
+
+class Convolution(nn.Module):
+    """`nn.Conv` with a square kernel, by default with no bias and PyTorch's symmetric padding."""
+
+    channels: int
+    size: int
+    stride: int = 1
+    dtype: DTypeLike = jnp.float32
+    padding: Padding | None = None
+    use_bias: bool = False
+    kernel_init: Callable[..., Array] = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
+
+    @nn.compact
+    def __call__(self, x: Maps) -> Maps:
+        shape = self.size, self.size, x.shape[-1], self.channels
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        padding = self.padding or ((self.size // 2,) * 2,) * 2
+        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
+        y = convolve(x, kernel, self.stride, padding)
+        if self.use_bias:
+            bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
+            y += bias.astype(self.dtype)
+        return y
 
 
 class Flatten(nn.Module):

@@ -12,10 +12,11 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Float, PRNGKeyArray
 
+from hyperjax.convolution import convolve
+from hyperjax.convolution.shapes import Kernel, Padding
 from hyperjax.errors import UserError
 from hyperjax.models.batch_norm import BatchNorm
-from hyperjax.models.convolution import Convolution, Kernel, Padding, convolve
-from hyperjax.models.layers import Features, Maps, Training, silu, small_uniform
+from hyperjax.models.layers import Convolution, Features, Maps, Training, silu, small_uniform
 from hyperjax.models.pooling import max_pool
 
 # For each group, the kernel size of its three layers, and their channels over the network's width.

@@ -7,8 +7,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from hyperjax.errors import UserError
-from hyperjax.models.convolution import Convolution
-from hyperjax.models.layers import Features, Maps, Training
+from hyperjax.models.layers import Convolution, Features, Maps, Training
 from hyperjax.models.pooling import max_pool
 
 _STAGES = (64,) * 2, (128,) * 2, (256,) * 3, (512,) * 3, (512,) * 3

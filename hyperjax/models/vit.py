@@ -80,7 +80,9 @@ class _Block(nn.Module):
         batch, tokens, width = x.shape
         dense = functools.partial(nn.Dense, dtype=self.dtype, kernel_init=_small)
         qkv = dense(3 * width, name="attn_qkv")(_Norm(name="norm1")(x))
-        q, k, v = jnp.unstack(qkv.reshape(batch, tokens, 3, self.heads, width // self.heads), axis=2)
+        q, k, v = jnp.unstack(
+            qkv.reshape(batch, tokens, 3, self.heads, width // self.heads), axis=2
+        )
         y = jax.nn.dot_product_attention(q[:, :wanted], k, v).reshape(batch, wanted, width)
         x = x[:, :wanted] + self._scaled("ls1_gamma", dense(width, name="attn_proj")(y))
         y = dense(4 * width, name="mlp_fc1")(_Norm(name="norm2")(x))

@@ -1,4 +1,4 @@
-"""Classification heads: Euclidean features in, logits out."""
+"""Classification heads: Euclidean features or hyperbolic points in, logits out."""
 
 import math
 from typing import ClassVar
@@ -19,6 +19,7 @@ class _Head(nn.Module):
     c: float = 1.0
     clip_radius: float | None = 1.0
     riemannian_gradient: bool = False
+    takes_points: bool = False
     #: The slope of the logits at the origin, divided by a linear layer's. The ball's conformal
     #: factor there is 2.
     logit_slope: ClassVar[float] = 2.0
@@ -28,12 +29,14 @@ class _Head(nn.Module):
         self, features: Float[Array, "*batch d"], c: LearnedCurvature = None
     ) -> Float[Array, "*batch k"]:
         """The logits of expmap0(clip(features)). Pass `c` if it is learned."""
+        if self.takes_points:
+            return self._logits(features, c)
         v = clipped(
             features, self.clip_radius, current(self.c, c) if self.riemannian_gradient else None
         )
-        return self._logits(v, (self.num_classes, v.shape[-1]), c)
+        return self._logits(v, c)
 
-    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
         raise NotImplementedError
 
 
@@ -53,6 +56,8 @@ class PoincareMLR(_Head):
         c: the curvature is -c. If a learned c is passed in the call, this is its initial value.
         clip_radius: features are shortened to this norm, or left alone if it is None.
         riemannian_gradient: whether to rescale the features' gradient by the paper's Eq. 8.
+        takes_points: whether the input is x itself, as a hyperbolic layer gives it. It is then
+            neither clipped nor rescaled.
 
     >>> head, features = PoincareMLR(num_classes=10), jnp.ones((4, 64))
     >>> head.apply(head.init(jax.random.key(0), features), features).shape
@@ -61,10 +66,12 @@ class PoincareMLR(_Head):
 
     logit_slope: ClassVar[float] = 4.0
 
-    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
+        shape = self.num_classes, v.shape[-1]
         p = inside_ball(self.param("p", self._points, shape), self.c, c)
         a = self.param("a", _uniform, shape)
-        return poincare.mlr_logits_from_tangent(v, p, a, current(self.c, c))
+        logits = poincare.mlr_logits if self.takes_points else poincare.mlr_logits_from_tangent
+        return logits(v, p, a, current(self.c, c))
 
     @nn.nowrap
     def _points(self, key: PRNGKeyArray, shape: tuple[int, int]) -> OnBall:
@@ -82,12 +89,16 @@ class LorentzMLR(_Head):
         wₖ = cosh(√c bₖ) ⟨s, aₖ⟩ / |aₖ| - sinh(√c bₖ) x₀
         logitₖ = (|aₖ| / √c) asinh(√c wₖ)
 
-    which is |aₖ| times the signed distance to the hyperplane.
+    which is |aₖ| times the signed distance to the hyperplane. With `takes_points`, the input
+    is a point on the hyperboloid.
     """
 
-    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
+        shape = self.num_classes, v.shape[-1] - (1 if self.takes_points else 0)
         a = self.param("a", _uniform, shape)
         offset = self.param("offset", nn.initializers.zeros, shape[:1], jnp.float32)
+        if self.takes_points:
+            return lorentz.mlr_logits(v, a, offset, current(self.c, c))
         # The same tangent on the hyperboloid has time 0, and is twice as long because the ball's
         # conformal factor at the origin is 2.
         tangent = jnp.pad(2 * v, [(0, 0)] * (v.ndim - 1) + [(1, 0)])
@@ -109,7 +120,10 @@ class BusemannMLR(_Head):
         """Σ α², for an L2 penalty. α sets the logits' slope, and the ideals' length does not."""
         return jnp.exp(2 * params["log_scale"]).sum()
 
-    def _logits(self, v: Array, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
+        shape = self.num_classes, v.shape[-1]
+        if self.takes_points:  # Only tangents get every class's horosphere from one product.
+            v = poincare.logmap0(v, current(self.c, c))
         ideals = self.param("ideals", _uniform, shape)
         log_scale = self.param("log_scale", nn.initializers.zeros, shape[:1], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape[:1], jnp.float32)

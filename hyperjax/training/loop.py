@@ -118,7 +118,9 @@ def run_steps(
                 spare = parallel.replicate(first_state)  # `state` is about to be donated.
                 programs[first] = parallel.compile_ahead(programs[first], spare, *arguments)
             if probe:
-                run_probe = parallel.compile_ahead(run_probe, compute, parallel.replicate(first_state))
+                run_probe = parallel.compile_ahead(
+                    run_probe, compute, parallel.replicate(first_state)
+                )
         stage = max(first for first in stages if first <= step)
         state, metrics, shared_signal = programs[stage](state, *arguments)
         probed = run_probe(compute, state) if end in probed_steps else None

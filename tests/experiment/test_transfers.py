@@ -121,7 +121,9 @@ def test_a_streamed_batch_reaches_the_devices_with_no_further_copy(config, tmp_p
 
     def streamed_feed(*args, real=batches.streamed_feed):
         feed = real(*args)
-        return feed._replace(inputs=lambda step: (made.append(x[0]) or x for x in feed.inputs(step)))
+        return feed._replace(
+            inputs=lambda step: (made.append(x[0]) or x for x in feed.inputs(step))
+        )
 
     def put(tree, real=parallel.put):
         sent.extend(x for x in jax.tree.leaves(tree) if x.dtype == np.uint8 and x.shape[1] == 1)

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from hyperjax.convolution import convolve
 from hyperjax.models import ResNet, SpeedNet
-from hyperjax.models.convolution import convolve
 from hyperjax.models.pooling import max_pool, overlapping_max_pool
 
 pytestmark = pytest.mark.usefixtures("fast_convolutions")

@@ -55,7 +55,9 @@ def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch
 
 @pytest.mark.parametrize("steps_per_dispatch", [1, 3])
 def test_a_stage_starts_at_its_step_even_within_a_dispatch(steps_per_dispatch):
-    (snapshot,) = descend(range(99), snapshots=[8], steps_per_dispatch=steps_per_dispatch, later=4)[0]
+    (snapshot,) = descend(range(99), snapshots=[8], steps_per_dispatch=steps_per_dispatch, later=4)[
+        0
+    ]
     targets = [0, 1, 2, 3, 8, 10, 12, 14]
     *_, expected = itertools.accumulate(targets, lambda w, t: (w + t) / 2, initial=0)
     assert snapshot.state.weights["params"] == expected

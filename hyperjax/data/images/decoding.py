@@ -1,12 +1,12 @@
 """From an image file to what a viewer shows, and from deep pixels to 8 bits."""
 
 import contextlib
+import functools
 import math
 from pathlib import Path
 from typing import IO
 
 import numpy as np
-import pillow_heif
 from jaxtyping import UInt8
 from PIL import ExifTags, Image, PngImagePlugin
 
@@ -31,7 +31,13 @@ PixelRange = tuple[float, float]
 PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 # Its limit of 89 megapixels is below the 200 of a phone.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, 2**28)
-pillow_heif.register_heif_opener(thumbnails=False)
+
+
+@functools.cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False)
 
 
 def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Image:
@@ -39,6 +45,7 @@ def decode(file: Path | IO[bytes], name: str, at_least: int | None) -> Image.Ima
 
     The result's `info` has the image's "name".
     """
+    _register_heif()
     try:
         # Given a path, Pillow would map an uncompressed TIFF and scramble it if it is rotated.
         stream = file.open("rb") if isinstance(file, Path) else file

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from etils import epath
-from scipy.special import bdtrc
 
 from hyperjax.errors import UserError
 
@@ -47,6 +46,8 @@ def failure_to_learn(results: dict[str, Any]) -> str | None:
     if interval := results.get(f"{split}_interval"):
         is_better = accuracy - interval > majority
     else:  # The chance of so many right answers, at the majority's accuracy, is under 5%.
+        from scipy.special import bdtrc
+
         is_better = bdtrc(round(accuracy * count) - 1, count, majority) < 0.05
     if is_better:
         return None

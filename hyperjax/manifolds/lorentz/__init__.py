@@ -18,7 +18,15 @@ from hyperjax.manifolds.lorentz.hyperboloid import (
     to_poincare,
 )
 from hyperjax.manifolds.lorentz.hyperplanes import busemann, mlr_logits, mlr_logits_from_tangent
-from hyperjax.manifolds.lorentz.maps import expmap, expmap0, logmap, logmap0, transport
+from hyperjax.manifolds.lorentz.maps import (
+    expmap,
+    expmap0,
+    from_features,
+    logmap,
+    logmap0,
+    to_features,
+    transport,
+)
 from hyperjax.manifolds.lorentz.statistics import (
     einstein_midpoint,
     frechet_mean,
@@ -38,6 +46,7 @@ __all__ = [
     "expmap",
     "expmap0",
     "frechet_mean",
+    "from_features",
     "from_poincare",
     "from_space",
     "geodesic",
@@ -50,6 +59,7 @@ __all__ = [
     "pairwise_dist",
     "project",
     "sqdist",
+    "to_features",
     "to_poincare",
     "transport",
     "wrapped_normal_log_prob",

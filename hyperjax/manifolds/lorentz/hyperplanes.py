@@ -2,7 +2,7 @@
 
 from jaxtyping import Array, Float
 
-from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
+from hyperjax.manifolds._elementary import cosh_sqrt, sinhc_sqrt
 from hyperjax.manifolds._logits import (
     Lifted,
     busemann_towards,
@@ -13,7 +13,7 @@ from hyperjax.manifolds._logits import (
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._shapes import Constant, Logits, Scalar, Vector
 from hyperjax.manifolds.lorentz._coordinates import gamma, space_of
-from hyperjax.primitives import scaled, square
+from hyperjax.primitives import scaled
 
 Normals = Float[Array, "k d-1"]
 Offsets = Float[Array, "k"]
@@ -67,7 +67,7 @@ def busemann(x: Vector, ideal: Float[Array, "*#batch d-1"], c: Constant) -> Scal
     -0.6931...
     """
     x = space_of(x)
-    return busemann_towards(x, asinhc_sqrt(c * square(x)), ideal, c)
+    return busemann_towards(x, 1.0, gamma(x, c), ideal, c)
 
 
 def _logits(x: Lifted, a: Array, offset: Array, c: Constant) -> Array:

@@ -1,6 +1,7 @@
 """The maps along geodesics."""
 
 import jax.numpy as jnp
+from jaxtyping import Array, Float
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
 from hyperjax.manifolds._operation import operation
@@ -19,8 +20,39 @@ from hyperjax.primitives import dot, scaled, square
 
 
 @operation
+def from_features(features: Vector, c: Constant) -> Float[Array, "*#batch d+1"]:
+    """The point at distance |features| from the origin (1/√c, 0, …), in their direction.
+
+    This is the way in for a network's features: all d of them count, and the time is added.
+
+    Args:
+        features: Any vectors, of shape (..., d).
+        c: The curvature is -c.
+
+    >>> print(from_features([1, 0], c=1))
+    [1.5430... 1.1752... 0. ]
+    """
+    z = c * square(features)
+    return point(scaled(sinhc_sqrt(z), features), c, cosh_sqrt(z))
+
+
+@operation
+def to_features(y: Vector, c: Constant) -> Float[Array, "*#batch d-1"]:
+    """The inverse of `from_features`.
+
+    Args:
+        y: Points on the hyperboloid, of shape (..., d + 1).
+        c: The curvature is -c.
+
+    >>> print(to_features([1.25, 0.75, 0], c=1))
+    [0.6931... 0. ]
+    """
+    return scaled(asinhc_sqrt(c * square(space_of(y))), space_of(y))
+
+
+@operation
 def expmap0(v: Vector, c: Constant) -> Vector:
-    """The point at distance |v| from the origin (1/√c, 0, …), for a tangent `v` = (0, …).
+    """`from_features` for a tangent `v` = (0, features), whose first coordinate is not read.
 
     Args:
         v: Tangent vectors at the origin, of shape (..., d + 1).
@@ -29,9 +61,7 @@ def expmap0(v: Vector, c: Constant) -> Vector:
     >>> print(expmap0([0, 1, 0], c=1))
     [1.5430... 1.1752... 0. ]
     """
-    v = space_of(v)
-    z = c * square(v)
-    return point(scaled(sinhc_sqrt(z), v), c, cosh_sqrt(z))
+    return from_features(space_of(v), c)
 
 
 @operation
@@ -45,8 +75,7 @@ def logmap0(y: Vector, c: Constant) -> Vector:
     >>> print(logmap0([1.25, 0.75, 0], c=1))
     [0. 0.6931... 0. ]
     """
-    y = space_of(y)
-    return join(jnp.zeros_like(y[..., :1]), scaled(asinhc_sqrt(c * square(y)), y))
+    return join(jnp.zeros_like(y[..., :1]), to_features(y, c))
 
 
 @operation

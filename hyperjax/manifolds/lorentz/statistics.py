@@ -35,7 +35,7 @@ def einstein_midpoint(x: Vectors, c: Constant, weights: Weights = None) -> Vecto
     >>> print(einstein_midpoint([[1.25, 0.75, 0], [2.6, 0, 2.4]], c=1, weights=[3, 1]))
     [1.1691... 0.4142... 0.4418...]
     """
-    return point(_midpoint(space_of(x), weights, c), c)
+    return point(midpoint(space_of(x), weights, c), c)
 
 
 @operation
@@ -52,7 +52,7 @@ def frechet_mean(x: Vectors, c: Constant, weights: Weights = None) -> Vector:
     [1.1594... 0.4543... 0.3712...]
     """
     mean = minimise_sqdist(
-        lambda x, w: _midpoint(x, w, c),
+        lambda x, w: midpoint(x, w, c),
         lambda x, y: squared_distance(x, y, c)[..., 0],
         space_of(x),
         weights,
@@ -128,7 +128,7 @@ def wrapped_normal_log_prob(x: Vector, mean: Vector, scale: Scale, c: Constant) 
     return wrapped_log_density(v, scale, c)
 
 
-def _midpoint(x: Array, weights: Array | None, c: Constant) -> Array:
+def midpoint(x: Array, weights: Array | None, c: Constant) -> Array:
     w = normalised_weights(x, weights)
     centre = total(scaled(w, x))
     # The squared Minkowski norm of the weighted sum would cancel. So it is computed from the chords

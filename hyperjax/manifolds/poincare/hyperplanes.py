@@ -18,7 +18,6 @@ from hyperjax.manifolds._logits import (
 from hyperjax.manifolds._numerics import direction, gap
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._shapes import Constant, Logits, PerClass, Scalar, Vector
-from hyperjax.manifolds.poincare.maps import log0_factor
 from hyperjax.primitives import dot, scaled, square
 
 
@@ -87,7 +86,8 @@ def busemann(x: Vector, ideal: Vector, c: Constant) -> Scalar:
     >>> print(busemann([0.3, 0.1], ideal=[1, 0], c=1))
     -0.5877...
     """
-    return busemann_towards(x, 2 * log0_factor(x, c), ideal, c)
+    factor = 2 / gap(x, c)
+    return busemann_towards(x, factor, factor - 1, ideal, c)
 
 
 @operation

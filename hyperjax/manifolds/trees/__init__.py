@@ -3,7 +3,7 @@
 Several roots are taken as the children of one more, which is not returned.
 """
 
-from hyperjax.manifolds.trees.cones import cone_energy
+from hyperjax.manifolds.trees.cones import cone_energy, lorentz_cone_energy
 from hyperjax.manifolds.trees.construction import embed
 from hyperjax.manifolds.trees.quality import Distortion, Ranking, distortion, ranking
 from hyperjax.manifolds.trees.structure import ancestor_pairs, depths, path_lengths
@@ -16,6 +16,7 @@ __all__ = [
     "depths",
     "distortion",
     "embed",
+    "lorentz_cone_energy",
     "path_lengths",
     "ranking",
 ]

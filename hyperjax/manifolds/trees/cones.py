@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from hyperjax.manifolds import poincare
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._shapes import Constant, Scalar, Vector
+from hyperjax.manifolds.lorentz._coordinates import chord, heading, space_of
 
 
 @operation
@@ -25,13 +26,38 @@ def cone_energy(x: Vector, y: Vector, c: Constant, aperture: Constant = 0.1) -> 
     0.00 2.99
     """
     # The ball keeps angles, and moving x to the origin turns none of its directions.
-    outward, has_cone = _unit(x)
-    towards, is_distinct = _unit(poincare.mobius_add(-x, y, c))
+    reach = jnp.sqrt(c) * _length(x) * poincare.conformal_factor(x, c)
+    return _energy(x, poincare.mobius_add(-x, y, c), reach, aperture)
+
+
+@operation
+def lorentz_cone_energy(x: Vector, y: Vector, c: Constant, aperture: Constant = 0.1) -> Scalar:
+    """`cone_energy` on the hyperboloid, which is the entailment loss of Desai et al. (2023).
+
+    The cones are the same ones, and here sin ψ = 2K / √c|space|.
+
+    Args:
+        x: The ancestor, on the hyperboloid.
+        y: The descendant, on the hyperboloid.
+        c: The curvature is -c, with c above 0.
+        aperture: K.
+
+    >>> x, y = jnp.array([1.25, 0.75, 0]), jnp.array([2.6, 2.4, 0])
+    >>> print(f"{lorentz_cone_energy(x, y, 1.0):.2f} {lorentz_cone_energy(y, x, 1.0):.2f}")
+    0.00 3.06
+    """
+    x, y = space_of(x), space_of(y)
+    towards = heading(x, y, c * chord(x, y, c) / 4, c)
+    return _energy(x, towards, jnp.sqrt(c) * _length(x), aperture)
+
+
+def _energy(x: Vector, towards: Vector, reach: Scalar, aperture: Constant) -> Scalar:
+    """`towards` is the direction from x to y, carried to the origin, and `reach` is √c|space|."""
+    (outward, has_cone), (towards, is_distinct) = _unit(x), _unit(towards)
     # Unlike an arccosine, this keeps small angles, and has a gradient at them.
     angle = 2 * jnp.arctan2(_length(towards - outward), _length(towards + outward) + ~is_distinct)
-    reach, width = jnp.sqrt(c) * _length(x), 2 * aperture / poincare.conformal_factor(x, c)
-    is_narrow = width < reach
-    sine = jnp.where(is_narrow, width, 0) / jnp.where(is_narrow, reach, 1)
+    is_narrow = 2 * aperture < reach
+    sine = jnp.where(is_narrow, 2 * aperture, 0) / jnp.where(is_narrow, reach, 1)
     half_angle = jnp.where(is_narrow, jnp.arcsin(sine), jnp.pi / 2)
     return jnp.where(has_cone & is_distinct, jnp.maximum(angle - half_angle, 0), 0 * angle)
 

@@ -10,8 +10,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
-
 from hyperjax.data.sources.splits import ReadOptions, listed
 from hyperjax.errors import UserError
 
@@ -35,6 +33,8 @@ def spaced(name: str) -> str:
 
 def _as_text(content: bytes) -> str:
     """Decode by the byte order mark, or else as UTF-8, or else as Excel saves on Windows."""
+    from bs4.dammit import UnicodeDammit
+
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
     return composed(decoded.unicode_markup or "")
 

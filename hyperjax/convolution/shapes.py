@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import jax
 from jaxtyping import Array, Float
 
-from hyperjax.models.layers import Maps
-
+Maps = Float[Array, "batch height width channels"]
 Kernel = Float[Array, "rows columns inputs outputs"]
 Padding = tuple[tuple[int, int], ...]  # before and after, for rows and columns; negative crops
 

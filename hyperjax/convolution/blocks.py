@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from hyperjax.models.layers import Maps
+from hyperjax.convolution.shapes import Maps
 from hyperjax.primitives import blockwise_tangent
 
 Product = Callable[[Maps, Array], Maps]  # linear in each argument, and image by image

@@ -1,4 +1,4 @@
-"""The convolution of every backbone: XLA's own on an accelerator, and a faster one on a CPU.
+"""Which algorithm computes a convolution.
 
 On a CPU, XLA's convolution is near the machine's limit, but its kernel gradient is several times
 slower, and so is the input gradient of a strided one. This module chooses, for each layer and each
@@ -7,18 +7,13 @@ pass, between XLA's, Winograd's and a product with the image's patches.
 
 import functools
 import math
-from collections.abc import Callable
 
-import flax.linen as nn
 import jax
 import jax.export
 import jax.numpy as jnp
-from jax.typing import DTypeLike
-from jaxtyping import Array
 
-from hyperjax.models.convolution import patches, winograd
-from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides
-from hyperjax.models.layers import Maps
+from hyperjax.convolution import patches, winograd
+from hyperjax.convolution.shapes import Kernel, Maps, Padding, output_sides
 from hyperjax.primitives import PLAIN
 
 # For a layer with fewer multiplications, our algorithms take longer to compile than they save.
@@ -28,48 +23,24 @@ _LARGEST_IMAGE = 2**15  # in pixels; a block is one image at least, and must sta
 _VECTOR = 16  # XLA's convolution is up to twice as fast when its outputs fill whole vectors
 
 
-class Convolution(nn.Module):
-    """`nn.Conv` with a square kernel, by default with no bias and PyTorch's symmetric padding."""
-
-    channels: int
-    size: int
-    stride: int = 1
-    dtype: DTypeLike = jnp.float32
-    padding: Padding | None = None
-    use_bias: bool = False
-    kernel_init: Callable[..., Array] = nn.initializers.variance_scaling(2.0, "fan_out", "normal")
-
-    @nn.compact
-    def __call__(self, x: Maps) -> Maps:
-        shape = self.size, self.size, x.shape[-1], self.channels
-        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
-        padding = self.padding or ((self.size // 2,) * 2,) * 2
-        x, kernel = x.astype(self.dtype), kernel.astype(self.dtype)
-        y = convolve(x, kernel, self.stride, padding)
-        if self.use_bias:
-            bias = self.param("bias", nn.initializers.zeros, shape[-1:], jnp.float32)
-            y += bias.astype(self.dtype)
-        return y
-
-
 # Under `jit`, all layers of one shape are traced and differentiated once.
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
-    direct = functools.partial(_direct, padding=padding, stride=stride)
+    plain = functools.partial(direct, padding=padding, strides=(stride,) * 2)
     # An accelerator would discard the CPU's algorithms, after taking the time to trace them.
     if PLAIN or jax.default_backend() != "cpu":
-        return direct(x, kernel)
+        return plain(x, kernel)
     # They cut the batch into blocks, so it must be unsharded and of known size.
     if jax.export.is_symbolic_dim(x.shape[0]) or any(jax.typeof(x).sharding.spec):
-        return direct(x, kernel)
+        return plain(x, kernel)
     products = len(x) * math.prod(output_sides(x, len(kernel), padding, stride)) * kernel.size
     cost = products * (_COST_ON_SMALL_MAPS if _is_small(x, kernel) else 1)
     # Winograd's transforms would lose what little precision a half type has.
     if x.dtype != jnp.float32 or cost < _LEAST_PRODUCTS:
-        return direct(x, kernel)
+        return plain(x, kernel)
 
     on_cpu = functools.partial(_on_cpu, stride=stride, padding=padding)
-    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=direct)
+    return jax.lax.platform_dependent(x, kernel, cpu=on_cpu, default=plain)
 
 
 def _is_small(x: Maps, kernel: Kernel) -> bool:
@@ -95,9 +66,9 @@ def _in_vectors(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:
     """XLA's convolution, with the output channels padded to whole SIMD vectors."""
     outputs = kernel.shape[3]
     widened = jnp.pad(kernel, [(0, 0)] * 3 + [(0, -outputs % _VECTOR)])
-    return _direct(x, widened, padding, stride)[..., :outputs]
+    return direct(x, widened, padding, (stride,) * 2)[..., :outputs]
 
 
-def _direct(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:
+def direct(x: Maps, kernel: Kernel, padding: Padding, strides: tuple[int, ...]) -> Maps:
     layouts = "NHWC", "HWIO", "NHWC"
-    return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, padding, None, None, layouts)
+    return jax.lax.conv_general_dilated(x, kernel, strides, padding, None, None, layouts)

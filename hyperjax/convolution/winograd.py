@@ -15,14 +15,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from hyperjax.models.convolution.blocks import map_blocks
-from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides, pad_to
-from hyperjax.models.layers import Maps
+from hyperjax.convolution.blocks import map_blocks
+from hyperjax.convolution.shapes import Kernel, Maps, Padding, output_sides, pad_to
 from hyperjax.primitives import fusion_barrier
 
 Tiles = Float[Array, "entries tiles channels"]
 
-_LEAST_CHANNELS = 12  # With fewer inputs or outputs, the transforms cost more than they save.
+_LEAST_CHANNELS = 8  # With fewer inputs or outputs, the transforms cost more than they save.
 _KERNEL_COST = 3000  # of transforming the kernel, in products for each pair of channels
 _TILES_PER_BLOCK = 256
 

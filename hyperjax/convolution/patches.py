@@ -6,13 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from hyperjax.models.convolution.blocks import map_blocks
-from hyperjax.models.convolution.shapes import Kernel, Padding, output_sides, pad_to
-from hyperjax.models.layers import Maps
+from hyperjax.convolution.blocks import map_blocks
+from hyperjax.convolution.shapes import Kernel, Maps, Padding, output_sides, pad_to
 
 _NUMBERS_PER_BLOCK = 2**19  # in the patches of one block
 _LEAST_PIXELS, _MOST_PIXELS = 512, 8192  # in a block
-_FEW_CHANNELS = 12  # Fewer channels do not fill a SIMD vector, so their axis is moved to the front.
+_FEW_CHANNELS = 4  # Fewer channels do not fill a SIMD vector, so their axis is moved to the front.
 
 
 def convolve(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:

@@ -1,0 +1,200 @@
+"""Dense layers and convolutions from points to points. No convolution extracts patches."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array
+
+from hyperjax.convolution import Window
+from hyperjax.manifolds._elementary import asinh, cosh_sqrt, nonzero, sinh
+from hyperjax.manifolds._operation import check_curvature
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.nn.curvature import LearnedCurvature, current
+from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, farthest, stretch
+from hyperjax.primitives import fusion_barrier, scaled, square
+
+# Columns of length 1/2 keep the length of a Poincaré layer's input, as I/2 would.
+_half_unit_columns = nn.initializers.variance_scaling(1 / 4, "fan_in", "truncated_normal")
+
+
+class _Linear(nn.Module):
+    """What the four layers share. A dense layer is a convolution with no window."""
+
+    features: int
+    model: ClassVar[Model]
+
+    def _window(self, x: Array) -> Window | None:
+        return None
+
+    def _transform(self, x: Points, c: Constant) -> Points:
+        raise NotImplementedError
+
+    @nn.compact
+    def __call__(self, x: ArrayOrPoints, c: LearnedCurvature = None) -> ArrayOrPoints:
+        """Pass `c` if it is learned."""
+        c = current(self.c, c)
+        check_curvature(c)
+        return self.model.apply(functools.partial(self._transform, c=c), c, x)
+
+    def _parameters(self, x: Array) -> tuple[Window | None, Array, Array | None]:
+        window = self._window(x)
+        shape = *(window.size if window else ()), x.shape[-1], self.features
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        if not self.use_bias:
+            return window, kernel, None
+        return window, kernel, self.param("bias", self.bias_init, shape[-1:], jnp.float32)
+
+
+class PoincareDense(_Linear):
+    """The fully connected layer of Shimizu et al. (2021), on the Poincaré ball.
+
+    Column zₖ of the kernel and entry bₖ of the bias give a hyperplane, 2bₖ from the origin along
+    zₖ. The output's signed distance from its k-th coordinate plane is 2|zₖ| times the input's from
+    that hyperplane. With λ = 2 / (1 - c|x|²),
+
+        vₖ = (2|zₖ| / √c) asinh(√c λ⟨x, zₖ⟩ cosh(2√c bₖ) / |zₖ| - (λ - 1) sinh(2√c bₖ))
+        w = sinh(√c v) / √c
+        y = w / (1 + √(1 + c|w|²))
+
+    Attributes:
+        features: The dimension of the output.
+        c: The curvature is -c.
+        use_bias: As in `flax.linen.Dense`, and so are `kernel_init` and `bias_init`.
+        dtype: The type of the matrix product. The geometry is in float32 at least.
+
+    >>> layer, x = PoincareDense(5), jnp.full((4, 3), 0.5)
+    >>> layer.apply(layer.init(jax.random.key(0), x), x).shape
+    (4, 5)
+    """
+
+    c: float = 1.0
+    use_bias: bool = True
+    dtype: DTypeLike | None = None
+    kernel_init: nn.initializers.Initializer = _half_unit_columns
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    model: ClassVar = BALL
+
+    def _transform(self, x: Points, c: Constant) -> Points:
+        return _hyperplanes(x, *self._parameters(x.vectors), c, self.dtype)
+
+
+class LorentzDense(_Linear):
+    """The fully connected layer of Bdeir et al. (2024), on the hyperboloid of a c above 0.
+
+    The output's space coordinates are an affine function of all the input's, and its time follows:
+
+        space = Wᵀ (the input's space) + w₀ x₀ + b
+
+    W is the parameter `kernel`, w₀ is `time_kernel`, and b is `bias`. It has the fields of
+    `PoincareDense`, and the output has `features` + 1 coordinates.
+
+    >>> layer, x = LorentzDense(5), jnp.array([[1.25, 0.75, 0]])
+    >>> layer.apply(layer.init(jax.random.key(0), x), x).shape
+    (1, 6)
+    """
+
+    c: float = 1.0
+    use_bias: bool = True
+    dtype: DTypeLike | None = None
+    kernel_init: nn.initializers.Initializer = nn.linear.default_kernel_init
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    model: ClassVar = HYPERBOLOID
+
+    def _transform(self, x: Points, c: Constant) -> Points:
+        if self.c == 0:
+            raise ValueError("a Lorentz layer needs c above 0, since the time is infinite at 0")
+        of_time = self.param("time_kernel", nn.initializers.zeros, (self.features,), jnp.float32)
+        return _affine(x, *self._parameters(x.vectors), of_time, c, self.dtype)
+
+
+class _Conv(_Linear):
+    kernel_size: int | Sequence[int]
+    strides: int | Sequence[int] = 1
+    padding: str | int | Sequence[int | tuple[int, int]] = "SAME"
+
+    def _window(self, x: Array) -> Window:
+        return Window.over(x, self.kernel_size, self.strides, self.padding)
+
+
+class PoincareConv(PoincareDense, _Conv):
+    """A convolution over rows and columns on the Poincaré ball (van Spengler et al. 2023).
+
+    It is `PoincareDense` on each patch, whose K points of dimension d are first joined into one:
+
+        expmap0(β [logmap0(x₁), …, logmap0(x_K)]), where β = B(Kd / 2, ½) / B(d / 2, ½)
+
+    `kernel_size`, `strides` and `padding` are those of `flax.linen.Conv`, and it pads with the
+    origin. The other fields are `PoincareDense`'s.
+
+    >>> layer, x = PoincareConv(5, (3, 3), strides=2), jnp.full((4, 8, 8, 3), 0.5)
+    >>> layer.apply(layer.init(jax.random.key(0), x), x).shape
+    (4, 4, 4, 5)
+    """
+
+
+class LorentzConv(LorentzDense, _Conv):
+    """A convolution over rows and columns on the hyperboloid (Bdeir et al. 2024).
+
+    It is `LorentzDense` on each patch, whose points are first joined into the one that has all
+    their space coordinates. It has the fields of `PoincareConv`.
+    """
+
+
+# Under `jit`, all layers of one shape are traced and differentiated once.
+@functools.partial(jax.jit, static_argnames=("window", "dtype"))
+def _hyperplanes(
+    x: Points,
+    window: Window | None,
+    kernel: Array,
+    bias: Array | None,
+    c: Constant,
+    dtype: DTypeLike | None,
+) -> Points:
+    if window is None:
+        v = x.to_space(c)
+        factor, squares = jnp.ones((), v.dtype), square(v)
+    else:  # The joined point's space coordinates are one factor times the patch of tangents.
+        v, d = fusion_barrier(x.to_tangent(c)), kernel.shape[-2]
+        beta = _beta(kernel.size // kernel.shape[-1]) / _beta(d)
+        squares = window.sums(square(v))
+        factor = 2 * beta * stretch(4 * beta**2 * c * squares)
+    lengths = jnp.sqrt(nonzero(jnp.square(kernel).reshape(-1, kernel.shape[-1]).sum(0)))
+    normals = kernel / lengths * (1 if bias is None else cosh_sqrt(4 * c * bias**2))
+    u = scaled(factor, _product(v, window, normals, dtype))
+    if bias is not None:
+        u -= scaled(jnp.sqrt(1 + c * factor**2 * squares), sinh(2 * bias, c))
+    limit = jnp.where(c == 0, jnp.inf, farthest(u) * jax.lax.rsqrt(nonzero(c)))
+    distances = 2 * lengths * asinh(u, c)
+    return Points(sinh(jnp.where(jnp.abs(distances) > limit, jnp.sign(u) * limit, distances), c))
+
+
+@functools.partial(jax.jit, static_argnames=("window", "dtype"))
+def _affine(
+    x: Points,
+    window: Window | None,
+    kernel: Array,
+    bias: Array | None,
+    of_time: Array,
+    c: Constant,
+    dtype: DTypeLike | None,
+) -> Points:
+    space = x.to_space(c)
+    time = jnp.sqrt(1 / c + (window.sums(square(space)) if window else square(space)))
+    y = _product(space, window, kernel, dtype) + scaled(time, of_time)
+    return Points(y if bias is None else y + bias)
+
+
+def _product(v: Array, window: Window | None, kernel: Array, dtype: DTypeLike | None) -> Array:
+    inputs = v.astype(dtype or v.dtype), kernel.astype(dtype or v.dtype)
+    return (window.convolve(*inputs) if window else jnp.matmul(*inputs)).astype(v.dtype)
+
+
+def _beta(dimension: int) -> float:
+    """B(dimension / 2, ½), less a constant factor."""
+    return math.exp(math.lgamma(dimension / 2) - math.lgamma((dimension + 1) / 2))

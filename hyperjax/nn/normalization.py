@@ -1,0 +1,172 @@
+"""Batch normalisation of points: move their midpoint to a learned one, and set their spread."""
+
+import functools
+from typing import ClassVar, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool
+
+from hyperjax.manifolds._elementary import asinhc_sqrt, safe_sqrt
+from hyperjax.manifolds._operation import check_curvature
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.manifolds.lorentz._coordinates import gamma
+from hyperjax.nn.curvature import LearnedCurvature, current
+from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, stretch
+from hyperjax.primitives import dot, scaled, square
+
+
+class Statistics(NamedTuple):
+    midpoint: Array  # its space coordinates
+    spread: (
+        Array  # the mean squared distance to it on the ball, and the mean one on the hyperboloid
+    )
+
+
+class HyperbolicBatchNorm(nn.Module):
+    """What the two models' layers share."""
+
+    use_running_average: bool | None = None
+    c: float = 1.0
+    momentum: float = 0.9
+    epsilon: float = 1e-6
+    axis_name: str | None = None
+    model: ClassVar[Model]
+
+    @nn.compact
+    def __call__(
+        self,
+        x: ArrayOrPoints,
+        use_running_average: bool | None = None,
+        *,
+        c: LearnedCurvature = None,
+        mask: Bool[Array, "..."] | None = None,
+    ) -> ArrayOrPoints:
+        """Pass `c` if it is learned. `mask` is False for points that the statistics leave out.
+
+        Its axes are the first ones of `x`, so one entry for each example will do.
+        """
+        is_fixed = nn.merge_param(
+            "use_running_average", self.use_running_average, use_running_average
+        )
+        curvature = current(self.c, c)
+        check_curvature(curvature)
+
+        def normalise(x: Points) -> Points:
+            d = x.vectors.shape[-1:]
+            scale = self.param("scale", nn.initializers.ones, (), jnp.float32)
+            bias = self.param("bias", nn.initializers.zeros, d, jnp.float32)
+            running = [
+                self.variable("batch_stats", "midpoint", jnp.zeros, d, jnp.float32),
+                self.variable("batch_stats", "spread", jnp.ones, (), jnp.float32),
+            ]
+            known = Statistics(*(each.value for each in running))
+            given = known if is_fixed or self.is_initializing() else None
+            options = self.epsilon, self.model is BALL, self.axis_name
+            y, found = _normalise(x, given, scale, bias, mask, curvature, *options)
+            for variable, value in zip(running, found, strict=True) if given is None else ():
+                change = (1 - self.momentum) * (value - variable.value)
+                variable.value += change.astype(variable.value.dtype)
+            return y
+
+        return self.model.apply(normalise, curvature, x)
+
+
+class PoincareBatchNorm(HyperbolicBatchNorm):
+    """The batch normalisation of van Spengler et al. (2023), with running statistics.
+
+    For the Einstein midpoint μ of all the points, and their mean squared distance σ² from it,
+
+        y = expmap(b, scale / √(σ² + epsilon) · transport(μ, b, logmap(μ, x)))
+
+    where b = expmap0(`bias`), and `scale` is one number.
+
+    Attributes:
+        c: The curvature is -c.
+        use_running_average: As in `flax.linen.BatchNorm`, and so are `momentum`, `epsilon` and
+            `axis_name`. Training updates the collection `batch_stats`.
+
+    >>> layer, x = PoincareBatchNorm(use_running_average=False), jnp.array([[0.5], [0.7]])
+    >>> y, updated = layer.apply(layer.init(jax.random.key(0), x), x, mutable="batch_stats")
+    >>> print(y[:, 0])
+    [-0.4621... 0.4621...]
+    """
+
+    model: ClassVar = BALL
+
+
+class LorentzBatchNorm(HyperbolicBatchNorm):
+    """The batch normalisation of Bdeir et al. (2024), with the fields of `PoincareBatchNorm`.
+
+    For the Einstein midpoint μ of all the points, their mean distance σ from it, and the origin o,
+
+        y = expmap(b, scale / (σ + epsilon) · transport(o, b, transport(μ, o, logmap(μ, x))))
+
+    where b = from_features(`bias`).
+    """
+
+    epsilon: float = 1e-5
+    model: ClassVar = HYPERBOLOID
+
+
+# Under `jit`, all layers of one shape are traced and differentiated once.
+@functools.partial(jax.jit, static_argnames=("on_ball", "axis_name"))
+def _normalise(
+    x: Points,
+    given: Statistics | None,
+    scale: Array,
+    bias: Array,
+    mask: Array | None,
+    c: Constant,
+    epsilon: float,
+    on_ball: bool,
+    axis_name: str | None,
+) -> tuple[Points, Statistics]:
+    """In space coordinates, the result is a combination of d = x - m, the midpoint m, and b.
+
+    So the maps and the transport act on three coefficients for each point, and not on vectors.
+    """
+    s = x.to_space(c)
+    gamma_x, mean = gamma(s, c), functools.partial(_mean, mask=mask, axis_name=axis_name)
+    if given is None:
+        centre, time = mean(s), mean(gamma_x)
+        m = centre * jax.lax.rsqrt(jnp.maximum(time**2 - c * square(centre), 1 / 2))
+    else:
+        m = given.midpoint.astype(s.dtype)
+    b = Points.from_tangent(bias.astype(s.dtype) / (1 if on_ball else 2)).to_space(c)
+    d, gamma_m, gamma_b = s - m, gamma(m, c), gamma(b, c)
+    dd, dm, db, mm, mb = square(d), dot(d, m), dot(d, b), square(m), dot(m, b)
+
+    # The translation that takes m to the origin takes x to d + along_m m.
+    along_m = c * (dm / (1 + gamma_m) - (dd + 2 * dm) / (gamma_x + gamma_m))
+    centred = dd + along_m * (2 * dm + along_m * mm)
+    centred = jnp.where(centred < 0, 0, centred)
+    shrink = asinhc_sqrt(c * centred)
+    squared_distance = centred * shrink**2
+    if given is None:
+        given = Statistics(m, mean(squared_distance if on_ball else safe_sqrt(squared_distance))[0])
+
+    if on_ball:  # The tangent at m, d - excess m, is carried straight to b.
+        gain = scale * jax.lax.rsqrt(given.spread + epsilon)
+        excess = c * centred / (1 + jnp.sqrt(1 + c * centred))
+        towards_b = db - excess * mb - gamma_b / gamma_m * (dm - excess * mm)
+        along_b = c * towards_b / jnp.maximum(1 + gamma_b * gamma_m - c * mb, 1)
+        along_m = along_b - excess
+    else:
+        gain = scale / (given.spread + epsilon)
+        along_b = c * (db + along_m * mb) / (1 + gamma_b)
+    k = gain * shrink * stretch(c * gain**2 * squared_distance)
+    along_b = k * along_b + jnp.sqrt(1 + c * k**2 * centred)
+    return Points(scaled(k, d) + scaled(k * along_m, m) + scaled(along_b, b)), given
+
+
+def _mean(values: Array, mask: Array | None, axis_name: str | None) -> Array:
+    """Over all points of all devices that `mask` counts."""
+    count: Array | int = values.size // values.shape[-1]
+    if mask is not None:
+        mask = jnp.expand_dims(mask, range(mask.ndim, values.ndim))
+        values, count = jnp.where(mask, values, 0), mask.sum() * (count // mask.size)
+    sums = values.sum(range(values.ndim - 1)), count
+    total, count = sums if axis_name is None else jax.lax.psum(sums, axis_name)
+    return total / count

@@ -1,0 +1,112 @@
+"""How points travel between the layers of a fully hyperbolic network."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jaxtyping import Array, Float
+
+from hyperjax.manifolds import lorentz, poincare
+from hyperjax.manifolds._elementary import asinhc_sqrt, sinhc_sqrt
+from hyperjax.manifolds._numerics import gap, round_inside
+from hyperjax.manifolds._shapes import Constant
+from hyperjax.manifolds.lorentz._coordinates import gamma, space_of
+from hyperjax.primitives import scaled, square
+
+
+class Points(struct.PyTreeNode):
+    """Hyperbolic points, in the coordinates that the last layer found them in.
+
+    Every fully hyperbolic layer takes an array of points and returns one. Given `Points` it returns
+    `Points`, so that a network neither converts nor rounds them between its layers.
+
+    Attributes:
+        vectors: Space coordinates on the hyperboloid, or tangents at the ball's origin.
+        are_tangents: Which of the two.
+
+    >>> x = Points.from_ball(jnp.array([0.5, 0]), c=1)
+    >>> print(x.to_hyperboloid(c=1), x.to_tangent(c=1))
+    [1.6666... 1.3333... 0. ] [0.5493... 0. ]
+    """
+
+    vectors: Float[Array, "*batch d"]
+    are_tangents: bool = struct.field(pytree_node=False, default=False)
+
+    @classmethod
+    def from_tangent(cls, v: Float[Array, "*batch d"]) -> Self:
+        """The points `poincare.expmap0(v, c)`, for whichever c the next layer has."""
+        return cls(_widened(v), are_tangents=True)
+
+    @classmethod
+    def from_ball(cls, x: Float[Array, "*batch d"], c: Constant) -> Self:
+        """From points in the Poincaré ball."""
+        x = _widened(x)
+        return cls(scaled(2 / gap(x, c), x))
+
+    @classmethod
+    def from_hyperboloid(cls, x: Float[Array, "*batch d+1"]) -> Self:
+        """From points on the hyperboloid, with the time first."""
+        return cls(space_of(_widened(x)))
+
+    def to_tangent(self, c: Constant) -> Float[Array, "*batch d"]:
+        """`poincare.logmap0` of the points."""
+        v = self.vectors
+        return v if self.are_tangents else scaled(asinhc_sqrt(c * square(v)) / 2, v)
+
+    def to_space(self, c: Constant) -> Float[Array, "*batch d"]:
+        """The space coordinates on the hyperboloid."""
+        v = self.vectors
+        return scaled(2 * stretch(4 * c * square(v)), v) if self.are_tangents else v
+
+    def to_ball(self, c: Constant) -> Float[Array, "*batch d"]:
+        """The points in the Poincaré ball."""
+        v = self.vectors
+        if self.are_tangents:
+            return poincare.expmap0(v, c)
+        return round_inside(scaled(1 / (1 + gamma(v, c)), v), c, v.dtype)
+
+    def to_hyperboloid(self, c: Constant) -> Float[Array, "*batch d+1"]:
+        """The points on the hyperboloid, with the time first."""
+        return lorentz.from_space(self.to_space(c), c)
+
+
+#: A layer returns the kind that it was given.
+ArrayOrPoints = TypeVar("ArrayOrPoints", Array, Points)
+
+
+class Model(NamedTuple):
+    """The ball or the hyperboloid: what a layer takes an array to be."""
+
+    enter: Callable[[Array, Constant], Points]
+    leave: Callable[[Points, Constant], Array]
+
+    def apply(
+        self, layer: Callable[..., Points], c: Constant, x: ArrayOrPoints, *others: ArrayOrPoints
+    ) -> ArrayOrPoints:
+        with jax.numpy_rank_promotion("allow"):
+            y = layer(*(v if isinstance(v, Points) else self.enter(v, c) for v in (x, *others)))
+            return y if isinstance(x, Points) else self.leave(y, c)
+
+
+BALL = Model(Points.from_ball, Points.to_ball)
+HYPERBOLOID = Model(lambda x, c: Points.from_hyperboloid(x), Points.to_hyperboloid)
+
+
+def farthest(x: Array) -> float:
+    """√c times a distance from the origin that no point of the ball has at the precision of `x`."""
+    return math.ceil(math.log(4 / float(jnp.finfo(x.dtype).eps)))
+
+
+def stretch(z: Array) -> Array:
+    """|space| over the distance t from the origin, for z = c t². √c t stops at `farthest`."""
+    limit = farthest(z)
+    is_far = z > limit**2
+    shortened = math.sinh(limit) * jax.lax.rsqrt(jnp.where(is_far, z, 1))
+    return jnp.where(is_far, shortened, sinhc_sqrt(jnp.where(is_far, 0, z)))
+
+
+def _widened(x: Array) -> Array:
+    return jnp.asarray(x, jnp.promote_types(jnp.result_type(x), jnp.float32))
