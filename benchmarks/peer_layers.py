@@ -61,9 +61,9 @@ def differences() -> Iterator[tuple[str, str, float]]:
         return poincare.expmap0(hyperbolix(layer, poincare.logmap0(x, C), **params), C)
 
     rngs, wide = nnx.Rngs(0), Poincare(dtype=np.float64)
-    convolved = ours(nn.PoincareConv(OUTPUTS, 3, 2, 1, c=C), x, kernel=kernel, bias=bias)
-    dense = ours(nn.PoincareDense(OUTPUTS, C), x, kernel=kernel[0, 0], bias=bias)
-    normalised = ours(nn.PoincareBatchNorm(False, C), x, scale=0.75, bias=shift)
+    convolved = ours(nn.PoincareConv(OUTPUTS, 3, 2, 1, c=C), x, kernel=2 * kernel, bias=bias)
+    dense = ours(nn.PoincareDense(OUTPUTS, C), x, kernel=2 * kernel[0, 0], bias=bias)
+    normalised = ours(nn.PoincareBatchNorm(False, C), x, scale=0.75, bias=2 * INPUTS**0.5 * shift)
     on_hyperboloid = lorentz.from_poincare(x, C)
     without_time = hx.LorentzConv2D(Hyperboloid(), INPUTS + 1, OUTPUTS + 1, (3, 3), rngs=rngs)
     without_time.conv.kernel, without_time.conv.bias = nnx.Param(kernel), nnx.Param(bias)

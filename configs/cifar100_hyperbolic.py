@@ -6,7 +6,6 @@ from hyperjax.configs import cifar100_fast
 
 VARIANTS = {
     "poincare": {},
-    "lorentz": {"model.backbone": "lorentz_resnet20"},
     "euclidean": {"model.backbone": "resnet20", "model.head": "linear", "model.clip_radius": None},
 }
 
@@ -15,10 +14,12 @@ def get_config() -> ConfigDict:
     config = cifar100_fast.get_config()
     config.model.backbone = "poincare_resnet20"
     config.model.width = 8
-    config.train.epochs = 12
+    config.train.epochs = 16
     config.train.batch_size = 256
-    config.train.growth = ((0.4, 0.5), (0.75, 0.75))
-    config.train.learning_rate = 0.1
+    config.train.growth = ((0.3, 0.5), (0.7, 0.75))
+    config.train.learning_rate = 0.03
+    config.train.groups.backbone.optimizer = "adam"
+    config.train.groups.filters.optimizer = "muon"
     config.train.groups.filters.learning_rate = 0.08
     config.train.groups.head.learning_rate = 0.05
     config.train.warmup = 0.05

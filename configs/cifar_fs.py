@@ -3,9 +3,11 @@
 from ml_collections import ConfigDict
 
 from hyperjax.config import default_config
-from hyperjax.configs import PROTOTYPE_VARIANTS
 
-VARIANTS = PROTOTYPE_VARIANTS | {
+# The features are standardised and the logits have a learned gain, so no variant needs a scale.
+VARIANTS = {
+    "clipped": {},
+    "unclipped": {"model.clip_radius": None},
     "euclidean": {"model.head": "linear", "model.clip_radius": None},
     "sphere": {"model.head": "linear", "model.sphere": True},
 }
@@ -19,7 +21,7 @@ def get_config() -> ConfigDict:
     config.augment.pad = 2
     config.augment.reflect = True
     config.model.backbone = "conv4"
-    config.model.feature_dim = 256
+    config.model.feature_dim = 512
     config.train.steps = 1500
     config.train.optimizer = "muon"
     config.train.learning_rate = 0.3
@@ -27,7 +29,8 @@ def get_config() -> ConfigDict:
     config.train.groups.filters.learning_rate = 0.08
     config.train.schedule = "linear"
     config.train.warmup = 0.1
-    config.train.validate_every = 100_000
+    config.train.validate_every = 100_000  # The rate falls to 0, so only the last weights matter.
     config.fewshot.train_way = 32
     config.fewshot.train_queries = 3
+    config.fewshot.take_turns = True
     return config

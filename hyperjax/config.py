@@ -130,6 +130,7 @@ def default_config() -> ConfigDict:
     fewshot.shot = 1  # labelled images of each class
     fewshot.queries = 15  # images of each class to classify
     fewshot.train_queries = placeholder(int)  # the same in training; None: as many
+    fewshot.take_turns = False  # in training, score an episode once with each image as support
     fewshot.temperature = 1.0  # logits are minus the distance over this
     fewshot.validation_episodes = 2000
     fewshot.test_episodes = 10_000

@@ -44,8 +44,13 @@ def ood_scores(
         cosines = [(directions(features[i : i + _BLOCK]) @ known).max(-1) for i in blocks]
         scores["nearest"] = np.concatenate(cosines).astype(np.float64)
         if logits is not None:
-            scores["combined"] = scores["nearest"].clip(0) ** 4 * np.exp(top - scores["energy"])
+            scores["combined"] = combined(scores["nearest"], np.exp(top - scores["energy"]))
     return scores
+
+
+def combined(nearest: Any, top_probability: Any) -> Any:
+    """The score of that name, for arrays of NumPy or of JAX."""
+    return nearest.clip(0) ** 4 * top_probability
 
 
 def directions(features: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable
 
 import jax
+import jax.export
 import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
@@ -83,6 +84,10 @@ def refine(
     `points` returns x and y, and runs only if there is such a pair. With `gram`, the pairs within
     clusters are first estimated again, about a point of their own cluster.
     """
+    if any(map(jax.export.is_symbolic_dim, estimate.shape)):  # An export cannot plan blocks.
+        x, y = points()
+        pairs = exact(x[..., None, :], y[..., None, :, :])[..., 0]
+        return jnp.where(estimate < _CANCELLED * terms, pairs, estimate)
     if estimate.size == 0:
         return estimate
 

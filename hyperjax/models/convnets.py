@@ -50,7 +50,7 @@ class Conv4(nn.Module):
         for index, channels in enumerate([self.width] * 3 + [self.feature_dim or self.width], 1):
             x = Convolution(channels, 3, 1, self.dtype, name=f"conv{index}")(x)
             x = nn.relu(BatchNorm(pool=max_pool, name=f"bn{index}")(x, training))
-        return nn.max_pool(x, x.shape[1:3])[:, 0, 0]
+        return nn.max_pool(x, window_shape=x.shape[1:3])[:, 0, 0]
 
 
 def _require_16_pixels(x: Maps, backbone: str) -> None:

@@ -59,7 +59,9 @@ class PoincareResNet(ResNet):
     """The Poincaré ResNet of van Spengler et al. (2023). Its features are `logmap0` of a point."""
 
     depth: int = 20
-    c: float = 0.1
+    c: float = (
+        0.02  # At the paper's 0.1, deep layers push points so far out that they learn slowly.
+    )
 
     @property
     def layers(self) -> Layers:

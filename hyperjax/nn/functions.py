@@ -87,5 +87,5 @@ def _pool(
     window = Window.over(space, space.shape[-3:-1] if size is None else size, strides, padding)
     if size is None:
         return Points(midpoint(jax.lax.collapse(space, -3, -1), None, c))
-    is_inside = window.cells(jnp.ones((*space.shape[-3:-1], 1), space.dtype))
+    is_inside = window.cells(jnp.ones_like(space[..., :1]))
     return Points(midpoint(jnp.stack(window.cells(space), -2), jnp.concatenate(is_inside, -1), c))

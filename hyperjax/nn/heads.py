@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from hyperjax.manifolds import lorentz, poincare
 from hyperjax.nn.curvature import LearnedCurvature, current, inside_ball
 from hyperjax.nn.layers import clipped
+from hyperjax.nn.points import BALL, HYPERBOLOID, Model, Points
 from hyperjax.optim import OnBall
 
 
@@ -24,19 +25,24 @@ class _Head(nn.Module):
     #: factor there is 2.
     logit_slope: ClassVar[float] = 2.0
 
+    model: ClassVar[Model] = BALL
+
     @nn.compact
     def __call__(
-        self, features: Float[Array, "*batch d"], c: LearnedCurvature = None
+        self, features: Float[Array, "*batch d"] | Points, c: LearnedCurvature = None
     ) -> Float[Array, "*batch k"]:
-        """The logits of expmap0(clip(features)). Pass `c` if it is learned."""
-        if self.takes_points:
-            return self._logits(features, c)
-        v = clipped(
-            features, self.clip_radius, current(self.c, c) if self.riemannian_gradient else None
-        )
-        return self._logits(v, c)
+        """The logits of expmap0(clip(features)), or of `Points`. Pass `c` if it is learned."""
+        curvature = current(self.c, c)
+        if isinstance(features, Points):
+            x = features
+        elif self.takes_points:
+            x = self.model.enter(features, curvature)
+        else:
+            rescaled_for = curvature if self.riemannian_gradient else None
+            x = Points.from_tangent(clipped(features, self.clip_radius, rescaled_for))
+        return self._logits(x, (self.num_classes, x.vectors.shape[-1]), c)
 
-    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
+    def _logits(self, x: Points, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         raise NotImplementedError
 
 
@@ -56,8 +62,8 @@ class PoincareMLR(_Head):
         c: the curvature is -c. If a learned c is passed in the call, this is its initial value.
         clip_radius: features are shortened to this norm, or left alone if it is None.
         riemannian_gradient: whether to rescale the features' gradient by the paper's Eq. 8.
-        takes_points: whether the input is x itself, as a hyperbolic layer gives it. It is then
-            neither clipped nor rescaled.
+        takes_points: whether an array is x itself, as a hyperbolic layer gives it. It is then
+            neither clipped nor rescaled. `Points` always are.
 
     >>> head, features = PoincareMLR(num_classes=10), jnp.ones((4, 64))
     >>> head.apply(head.init(jax.random.key(0), features), features).shape
@@ -66,12 +72,12 @@ class PoincareMLR(_Head):
 
     logit_slope: ClassVar[float] = 4.0
 
-    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
-        shape = self.num_classes, v.shape[-1]
+    def _logits(self, x: Points, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         p = inside_ball(self.param("p", self._points, shape), self.c, c)
         a = self.param("a", _uniform, shape)
-        logits = poincare.mlr_logits if self.takes_points else poincare.mlr_logits_from_tangent
-        return logits(v, p, a, current(self.c, c))
+        if x.are_tangents:
+            return poincare.mlr_logits_from_tangent(x.vectors, p, a, current(self.c, c))
+        return poincare.hyperplanes.space_logits(x.vectors, p, a, current(self.c, c))
 
     @nn.nowrap
     def _points(self, key: PRNGKeyArray, shape: tuple[int, int]) -> OnBall:
@@ -93,12 +99,14 @@ class LorentzMLR(_Head):
     is a point on the hyperboloid.
     """
 
-    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
-        shape = self.num_classes, v.shape[-1] - (1 if self.takes_points else 0)
+    model: ClassVar = HYPERBOLOID
+
+    def _logits(self, x: Points, shape: tuple[int, int], c: LearnedCurvature) -> Array:
         a = self.param("a", _uniform, shape)
         offset = self.param("offset", nn.initializers.zeros, shape[:1], jnp.float32)
-        if self.takes_points:
-            return lorentz.mlr_logits(v, a, offset, current(self.c, c))
+        if not x.are_tangents:
+            return lorentz.hyperplanes.space_logits(x.vectors, a, offset, current(self.c, c))
+        v = x.vectors
         # The same tangent on the hyperboloid has time 0, and is twice as long because the ball's
         # conformal factor at the origin is 2.
         tangent = jnp.pad(2 * v, [(0, 0)] * (v.ndim - 1) + [(1, 0)])
@@ -120,10 +128,8 @@ class BusemannMLR(_Head):
         """Σ α², for an L2 penalty. α sets the logits' slope, and the ideals' length does not."""
         return jnp.exp(2 * params["log_scale"]).sum()
 
-    def _logits(self, v: Array, c: LearnedCurvature) -> Array:
-        shape = self.num_classes, v.shape[-1]
-        if self.takes_points:  # Only tangents get every class's horosphere from one product.
-            v = poincare.logmap0(v, current(self.c, c))
+    def _logits(self, x: Points, shape: tuple[int, int], c: LearnedCurvature) -> Array:
+        v = x.to_tangent(current(self.c, c))
         ideals = self.param("ideals", _uniform, shape)
         log_scale = self.param("log_scale", nn.initializers.zeros, shape[:1], jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, shape[:1], jnp.float32)

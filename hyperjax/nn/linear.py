@@ -16,11 +16,8 @@ from hyperjax.manifolds._elementary import asinh, cosh_sqrt, nonzero, sinh
 from hyperjax.manifolds._operation import check_curvature
 from hyperjax.manifolds._shapes import Constant
 from hyperjax.nn.curvature import LearnedCurvature, current
-from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, farthest, stretch
+from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, reach, root
 from hyperjax.primitives import fusion_barrier, scaled, square
-
-# Columns of length 1/2 keep the length of a Poincaré layer's input, as I/2 would.
-_half_unit_columns = nn.initializers.variance_scaling(1 / 4, "fan_in", "truncated_normal")
 
 
 class _Linear(nn.Module):
@@ -55,12 +52,15 @@ class PoincareDense(_Linear):
     """The fully connected layer of Shimizu et al. (2021), on the Poincaré ball.
 
     Column zₖ of the kernel and entry bₖ of the bias give a hyperplane, 2bₖ from the origin along
-    zₖ. The output's signed distance from its k-th coordinate plane is 2|zₖ| times the input's from
+    zₖ. The output's signed distance from its k-th coordinate plane is |zₖ| times the input's from
     that hyperplane. With λ = 2 / (1 - c|x|²),
 
-        vₖ = (2|zₖ| / √c) asinh(√c λ⟨x, zₖ⟩ cosh(2√c bₖ) / |zₖ| - (λ - 1) sinh(2√c bₖ))
+        vₖ = (|zₖ| / √c) asinh(√c λ⟨x, zₖ⟩ cosh(2√c bₖ) / |zₖ| - (λ - 1) sinh(2√c bₖ))
         w = sinh(√c v) / √c
         y = w / (1 + √(1 + c|w|²))
+
+    The kernel is twice the paper's. Near the origin the layer is then `flax.linen.Dense`, so the
+    same initialisers and optimisers suit it.
 
     Attributes:
         features: The dimension of the output.
@@ -76,7 +76,7 @@ class PoincareDense(_Linear):
     c: float = 1.0
     use_bias: bool = True
     dtype: DTypeLike | None = None
-    kernel_init: nn.initializers.Initializer = _half_unit_columns
+    kernel_init: nn.initializers.Initializer = nn.linear.default_kernel_init
     bias_init: nn.initializers.Initializer = nn.initializers.zeros
     model: ClassVar = BALL
 
@@ -163,15 +163,13 @@ def _hyperplanes(
         v, d = fusion_barrier(x.to_tangent(c)), kernel.shape[-2]
         beta = _beta(kernel.size // kernel.shape[-1]) / _beta(d)
         squares = window.sums(square(v))
-        factor = 2 * beta * stretch(4 * beta**2 * c * squares)
+        factor = reach(2 * beta * root(squares), c) / root(squares)
     lengths = jnp.sqrt(nonzero(jnp.square(kernel).reshape(-1, kernel.shape[-1]).sum(0)))
     normals = kernel / lengths * (1 if bias is None else cosh_sqrt(4 * c * bias**2))
     u = scaled(factor, _product(v, window, normals, dtype))
     if bias is not None:
         u -= scaled(jnp.sqrt(1 + c * factor**2 * squares), sinh(2 * bias, c))
-    limit = jnp.where(c == 0, jnp.inf, farthest(u) * jax.lax.rsqrt(nonzero(c)))
-    distances = 2 * lengths * asinh(u, c)
-    return Points(sinh(jnp.where(jnp.abs(distances) > limit, jnp.sign(u) * limit, distances), c))
+    return Points(reach(lengths * asinh(u, c), c))
 
 
 @functools.partial(jax.jit, static_argnames=("window", "dtype"))

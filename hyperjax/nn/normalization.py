@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from hyperjax.manifolds._elementary import asinhc_sqrt, safe_sqrt
+from hyperjax.manifolds._elementary import asinh
 from hyperjax.manifolds._operation import check_curvature
 from hyperjax.manifolds._shapes import Constant
 from hyperjax.manifolds.lorentz._coordinates import gamma
 from hyperjax.nn.curvature import LearnedCurvature, current
-from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, stretch
+from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, reach, root
 from hyperjax.primitives import dot, scaled, square
 
 
@@ -80,7 +80,8 @@ class PoincareBatchNorm(HyperbolicBatchNorm):
 
         y = expmap(b, scale / √(σ² + epsilon) · transport(μ, b, logmap(μ, x)))
 
-    where b = expmap0(`bias`), and `scale` is one number.
+    where `scale` is one number. In d dimensions, b = expmap0(`bias` / 2√d). That puts the bias in
+    units of one coordinate's spread, as in a Euclidean layer, so that the same rates suit both.
 
     Attributes:
         c: The curvature is -c.
@@ -103,7 +104,7 @@ class LorentzBatchNorm(HyperbolicBatchNorm):
 
         y = expmap(b, scale / (σ + epsilon) · transport(o, b, transport(μ, o, logmap(μ, x))))
 
-    where b = from_features(`bias`).
+    where b = from_features(`bias` / √d).
     """
 
     epsilon: float = 1e-5
@@ -129,35 +130,42 @@ def _normalise(
     """
     s = x.to_space(c)
     gamma_x, mean = gamma(s, c), functools.partial(_mean, mask=mask, axis_name=axis_name)
+
+    def like_points(vector: Array) -> Array:  # jax2onnx mistakes a vector's axis for the batch.
+        return vector.astype(s.dtype).reshape(*[1] * (s.ndim - 1), -1)
+
     if given is None:
         centre, time = mean(s), mean(gamma_x)
         m = centre * jax.lax.rsqrt(jnp.maximum(time**2 - c * square(centre), 1 / 2))
     else:
-        m = given.midpoint.astype(s.dtype)
-    b = Points.from_tangent(bias.astype(s.dtype) / (1 if on_ball else 2)).to_space(c)
-    d, gamma_m, gamma_b = s - m, gamma(m, c), gamma(b, c)
-    dd, dm, db, mm, mb = square(d), dot(d, m), dot(d, b), square(m), dot(m, b)
+        m = like_points(given.midpoint)
+    b = Points.from_tangent(like_points(bias) / (2 * len(bias) ** 0.5)).to_space(c)
+    gamma_m, gamma_b, mm, mb = gamma(m, c), gamma(b, c), square(m), dot(m, b)
+    # Broadcast once, so that each has one sum over all points in the gradient, and not three.
+    midpoint, (m, b) = m, (jnp.broadcast_to(each, s.shape) for each in (m, b))
+    d = s - m
+    dd, dm, db = square(d), dot(d, m), dot(d, b)
 
     # The translation that takes m to the origin takes x to d + along_m m.
     along_m = c * (dm / (1 + gamma_m) - (dd + 2 * dm) / (gamma_x + gamma_m))
     centred = dd + along_m * (2 * dm + along_m * mm)
-    centred = jnp.where(centred < 0, 0, centred)
-    shrink = asinhc_sqrt(c * centred)
-    squared_distance = centred * shrink**2
+    length = root(jnp.where(centred < 0, 0, centred))
+    distance = asinh(length, c)
     if given is None:
-        given = Statistics(m, mean(squared_distance if on_ball else safe_sqrt(squared_distance))[0])
+        given = Statistics(midpoint, mean(distance**2 if on_ball else distance)[0])
 
     if on_ball:  # The tangent at m, d - excess m, is carried straight to b.
         gain = scale * jax.lax.rsqrt(given.spread + epsilon)
-        excess = c * centred / (1 + jnp.sqrt(1 + c * centred))
+        excess = c * length**2 / (1 + jnp.sqrt(1 + c * length**2))
         towards_b = db - excess * mb - gamma_b / gamma_m * (dm - excess * mm)
         along_b = c * towards_b / jnp.maximum(1 + gamma_b * gamma_m - c * mb, 1)
         along_m = along_b - excess
     else:
         gain = scale / (given.spread + epsilon)
         along_b = c * (db + along_m * mb) / (1 + gamma_b)
-    k = gain * shrink * stretch(c * gain**2 * squared_distance)
-    along_b = k * along_b + jnp.sqrt(1 + c * k**2 * centred)
+    new_length = reach(gain * distance, c)
+    k = new_length / length
+    along_b = k * along_b + jnp.sqrt(1 + c * new_length**2)
     return Points(scaled(k, d) + scaled(k * along_m, m) + scaled(along_b, b)), given
 
 

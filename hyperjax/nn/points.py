@@ -10,7 +10,7 @@ from flax import struct
 from jaxtyping import Array, Float
 
 from hyperjax.manifolds import lorentz, poincare
-from hyperjax.manifolds._elementary import asinhc_sqrt, sinhc_sqrt
+from hyperjax.manifolds._elementary import asinh, nonzero, sinh
 from hyperjax.manifolds._numerics import gap, round_inside
 from hyperjax.manifolds._shapes import Constant
 from hyperjax.manifolds.lorentz._coordinates import gamma, space_of
@@ -54,12 +54,14 @@ class Points(struct.PyTreeNode):
     def to_tangent(self, c: Constant) -> Float[Array, "*batch d"]:
         """`poincare.logmap0` of the points."""
         v = self.vectors
-        return v if self.are_tangents else scaled(asinhc_sqrt(c * square(v)) / 2, v)
+        length = root(square(v))
+        return v if self.are_tangents else scaled(asinh(length, c) / (2 * length), v)
 
     def to_space(self, c: Constant) -> Float[Array, "*batch d"]:
         """The space coordinates on the hyperboloid."""
         v = self.vectors
-        return scaled(2 * stretch(4 * c * square(v)), v) if self.are_tangents else v
+        length = root(square(v))
+        return scaled(reach(2 * length, c) / length, v) if self.are_tangents else v
 
     def to_ball(self, c: Constant) -> Float[Array, "*batch d"]:
         """The points in the Poincaré ball."""
@@ -95,17 +97,19 @@ BALL = Model(Points.from_ball, Points.to_ball)
 HYPERBOLOID = Model(lambda x, c: Points.from_hyperboloid(x), Points.to_hyperboloid)
 
 
-def farthest(x: Array) -> float:
-    """√c times a distance from the origin that no point of the ball has at the precision of `x`."""
-    return math.ceil(math.log(4 / float(jnp.finfo(x.dtype).eps)))
+def root(squared: Array) -> Array:
+    """A length that is never 0, so that f(length) / length has the right value and slope there.
+
+    That takes a third less time than a series in the square, which only higher derivatives need.
+    """
+    return jnp.sqrt(squared + 1e-24)
 
 
-def stretch(z: Array) -> Array:
-    """|space| over the distance t from the origin, for z = c t². √c t stops at `farthest`."""
-    limit = farthest(z)
-    is_far = z > limit**2
-    shortened = math.sinh(limit) * jax.lax.rsqrt(jnp.where(is_far, z, 1))
-    return jnp.where(is_far, shortened, sinhc_sqrt(jnp.where(is_far, 0, z)))
+def reach(distance: Array, c: Constant) -> Array:
+    """|space| at a signed distance from the origin, which stops past the last point of the ball."""
+    farthest = math.ceil(math.log(4 / float(jnp.finfo(distance.dtype).eps)))
+    limit = jnp.where(c == 0, jnp.inf, farthest * jax.lax.rsqrt(nonzero(c)))
+    return sinh(jnp.where(jnp.abs(distance) > limit, jnp.sign(distance) * limit, distance), c)
 
 
 def _widened(x: Array) -> Array:

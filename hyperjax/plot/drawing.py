@@ -1,6 +1,6 @@
 """The disk of curvature -c, whose radius is 1/√c, and points, lines and trees in it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from hyperjax.plot.palette import colours, literal, markers
 
 Axes = Any  # matplotlib's Axes, which is imported only when something is drawn
 
+_GRID = 700  # points along each side, at which decision regions are computed
 _SAMPLES = 129  # along a line
 _REACH = 14  # how far a hyperplane is followed each way, on the unit disk
 
@@ -60,6 +61,27 @@ def points(
         own |= {} if "c" in style else {"color": palette[index]}
         artists.append(ax.scatter(*x[np.equal(indices, index)].T, **own | style))
     return artists
+
+
+def regions(
+    classify: Callable[[np.ndarray], ArrayLike], c: float = 1.0, *, ax: Axes = None, **style: Any
+) -> Any:
+    """Shade the disk by the largest of the logits that `classify` gives points of shape (n, 2).
+
+    Classes get the colours that `points` gives them, and `alpha` is 0.25 by default.
+    """
+    if not 0 < c < np.inf:
+        raise ValueError(f"a disk needs a finite c above 0, got {c}")
+    radius = float(c) ** -0.5
+    ticks = np.linspace(-radius, radius, _GRID, dtype=np.float32)
+    grid = np.stack(np.meshgrid(ticks, ticks), -1)
+    is_inside = np.linalg.norm(grid, axis=-1, keepdims=True) < 0.9999 * radius
+    grid = grid * is_inside
+    logits = np.concatenate([classify(rows) for rows in np.split(grid.reshape(-1, 2), 20)])
+    shades = colours(logits.shape[1])[logits.argmax(1).reshape(grid.shape[:2])]
+    image = np.concatenate([shades, is_inside], -1)
+    defaults = {"origin": "lower", "extent": [-radius, radius] * 2, "alpha": 0.25}
+    return _axes(ax).imshow(image, **defaults | style)
 
 
 def geodesics(x: ArrayLike, y: ArrayLike, c: float = 1.0, *, ax: Axes = None, **style: Any) -> Any:

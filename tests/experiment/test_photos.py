@@ -250,7 +250,7 @@ def test_every_backbone_and_head_exports_for_any_batch(backbone, head, tiny_data
     settings |= {"model.backbone": backbone, "model.head": head, "model.width": "2"}
     plan = prepare(load_config("digits", settings)[1])
     zeros = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), plan.shapes)
-    program = exporting.serialised(plan.run(zeros))
+    program = exporting.program.serialised(plan.run(zeros))
     assert str(jax.export.deserialize(bytearray(program)).out_avals[1]) == "float32[batch,3]"
 
 

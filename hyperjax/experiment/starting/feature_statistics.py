@@ -4,17 +4,16 @@ import dataclasses
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float
 
 from hyperjax import data, pytrees
 from hyperjax.errors import UserError
 from hyperjax.experiment.run.network import for_training, network_of, variable_shapes
 from hyperjax.experiment.starting.plan import Plan
 from hyperjax.manifolds import hyperbolicity
+from hyperjax.moments import column_moments
 from hyperjax.sampling import sample_rows
 
 _IMAGES = 5000
-_BLOCK = 2**22  # numbers that are widened to float64 at once
 _SILENCING_SCALE = 1e30  # It hides a constant column, whose weights training never sets.
 
 
@@ -28,13 +27,15 @@ def _with_statistics(plan: Plan, may_stop: Callable[[], None]) -> Plan:
     """The plan with the mean and the scale of inputs that training cannot change."""
     if plan.record.preprocessing.takes_features:
         # Every row counts, since one huge value that a sample missed would stay huge.
-        mean, variance = _moments(plan.dataset.train.images)
+        mean, variance = column_moments(plan.dataset.train.images)
         scale = np.sqrt(variance * np.count_nonzero(variance))  # Columns may have any units.
     else:
         frozen = plan.run(plan.first_variables()).frozen
         assert frozen is not None
         plan = dataclasses.replace(plan, given=plan.given | pytrees.flatten(frozen.variables))
-        mean, variance = _moments(frozen.features(_sample(plan), "Features", may_stop=may_stop))
+        mean, variance = column_moments(
+            frozen.features(_sample(plan), "Features", may_stop=may_stop)
+        )
         scale = np.full_like(mean, np.sqrt(variance.sum()))
     if not variance.any():
         raise UserError(
@@ -45,17 +46,6 @@ def _with_statistics(plan: Plan, may_stop: Callable[[], None]) -> Plan:
     prefix = f"batch_stats.{plan.network.fixed_statistics}"
     measured = {f"{prefix}.mean": mean.astype("f4"), f"{prefix}.scale": scale.astype("f4")}
     return dataclasses.replace(plan, given=plan.given | measured)
-
-
-def _moments(rows: data.ResizedImages) -> tuple[Float[np.ndarray, " d"], Float[np.ndarray, " d"]]:
-    """The mean and the variance of each column. That of a constant column is exactly 0."""
-    count, width = len(rows), rows.shape[-1]
-    origin, step = rows[:1].reshape(width).astype(np.float64), max(_BLOCK // width, 1)
-    total, squares = np.zeros((2, width))
-    for start in range(0, count, step):
-        block = rows[start : start + step].reshape(-1, width) - origin
-        total, squares = total + block.sum(0), squares + np.square(block).sum(0)
-    return origin + total / count, np.maximum(squares / count - (total / count) ** 2, 0)
 
 
 def _with_curvature(plan: Plan, may_stop: Callable[[], None]) -> Plan:

@@ -103,18 +103,21 @@ class FewShot(Task):
 
     def loss(self, outputs: Outputs, batch: data.Batch, c: Curvature) -> tuple[Array, Metrics]:
         way, shot, queries = self.training_episode.values()
-        episode = outputs.embeddings.reshape(way, shot + queries, -1)
+        size = shot + queries
+        turns = np.arange(size if self.config.fewshot.take_turns else 1)
+        order = (turns[:, None] + np.arange(size)) % size
+
+        def in_turns(rows: Array) -> Array:
+            """The episode as (turns, way, size, d), with another support set in each turn."""
+            return rows.reshape(way, size, -1)[:, order].swapaxes(0, 1)
 
         def nearness(points: Array, c: Curvature = None) -> Array:
             return prototype_logits(points, shot, c, self.config.fewshot.temperature)
 
-        logits = self.with_gain(nearness, episode, c)
-
-        def of_queries(rows: Array) -> Array:
-            return rows.reshape(way, shot + queries, -1)[:, shot:].reshape(way * queries, -1)
-
-        outputs = Outputs(logits.reshape(-1, way), *map(of_queries, outputs[1:]))
-        targets = jnp.repeat(jnp.eye(way), queries, axis=0)
+        logits = self.with_gain(nearness, in_turns(outputs.embeddings), c)
+        of_queries = (in_turns(rows)[:, :, shot:] for rows in outputs[1:])
+        outputs = Outputs(*(x.reshape(-1, x.shape[-1]) for x in (logits, *of_queries)))
+        targets = jnp.tile(jnp.repeat(jnp.eye(way), queries, axis=0), (len(turns), 1))
         return super().loss(outputs, batch._replace(targets=targets), c)
 
     def score(self, run: Model, split: data.Split, name: str) -> dict[str, float]:

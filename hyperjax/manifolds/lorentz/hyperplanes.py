@@ -11,7 +11,7 @@ from hyperjax.manifolds._logits import (
     normal_length,
 )
 from hyperjax.manifolds._operation import operation
-from hyperjax.manifolds._shapes import Constant, Logits, Scalar, Vector
+from hyperjax.manifolds._shapes import Constant, Logits, PerClass, Scalar, Vector
 from hyperjax.manifolds.lorentz._coordinates import gamma, space_of
 from hyperjax.primitives import scaled
 
@@ -34,8 +34,13 @@ def mlr_logits(x: Vector, a: Normals, offset: Offsets, c: Constant) -> Logits:
     >>> print(mlr_logits([1.25, 0.75, 0], a=[[1, 0]], offset=[0.5], c=1))
     [0.1931...]
     """
-    x = space_of(x)
-    return _logits(Lifted(x, gamma(x, c)), a, offset, c)
+    return space_logits(space_of(x), a, offset, c)
+
+
+@operation
+def space_logits(space: Vector, a: PerClass, offset: Offsets, c: Constant) -> Logits:
+    """`mlr_logits` of the point with these space coordinates."""
+    return _logits(Lifted(space, gamma(space, c)), a, offset, c)
 
 
 @operation

@@ -4,6 +4,7 @@ A hyperplane passes through the point `p`. Its normal `a` is given as carried to
 makes it a Euclidean parameter: the normal at `p` itself is (1 - c|p|²) a.
 """
 
+import jax.numpy as jnp
 from jaxtyping import Array
 
 from hyperjax.manifolds._elementary import asinh
@@ -54,6 +55,12 @@ def mlr_logits(x: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
     """
     g = gap(x, c)
     return _logits(Lifted(scaled(2 / g, x), 2 / g - 1), p, a, c)
+
+
+@operation
+def space_logits(space: Vector, p: PerClass, a: PerClass, c: Constant) -> Logits:
+    """`mlr_logits` of the point whose space coordinates on the hyperboloid these are."""
+    return _logits(Lifted(space, jnp.sqrt(1 + c * square(space))), p, a, c)
 
 
 @operation
