@@ -9,6 +9,7 @@ OLDEST_PYTHON ?= $(or $(call find-python,3.11),$(BIN)/python)
 VENV ?= .venv
 BIN := $(VENV)/bin
 OLDEST := $(VENV)/oldest
+ONNX := $(VENV)/onnx
 PYTEST := $(BIN)/python -m pytest --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 # Between them, these tests use every dependency.
@@ -20,13 +21,13 @@ SHORT_SUITE := hyperjax/optim hyperjax/manifolds/poincare/distances.py \
 	tests/data/test_batches.py::test_streamed_batches_equal_resident_ones \
 	tests/data/test_tfds.py::test_prepared_files tests/data/test_layouts.py \
 	tests/evaluation/test_ood.py tests/models/test_pretrained.py::test_other_files_are_refused \
-	tests/report
+	tests/report tests/estimator/test_classifier.py::test_flat_and_unclipped_it_is_logistic_regression
 
 # `flax.nnx` does not import with the newest JAX, so every test file that mentions NNX (and not
 # only ONNX) also runs on the oldest releases.
 NNX_TESTS = $(shell grep -rliE --include='test_*.py' '(^|[^o])nnx' tests)
 
-.PHONY: demo test test-slow test-oldest test-all lint
+.PHONY: demo test test-slow test-oldest test-onnx test-all lint docs
 
 demo: $(VENV)/.installed
 	$(BIN)/python train.py --config=configs/digits.py
@@ -43,7 +44,16 @@ test-oldest: $(OLDEST)/.installed
 		--junit-xml=$(OLDEST)/tests.xml $(SHORT_SUITE) $(NNX_TESTS)
 	@! grep -q '<skipped' $(OLDEST)/tests.xml || { echo "No test may be skipped here."; exit 1; }
 
-test-all: test test-slow test-oldest
+# The converter's process is in plain mode, which is chosen at import, so there are two runs.
+test-onnx: export ONNX_PYTHON = $(abspath $(ONNX))/runtime/bin/python
+test-onnx: $(ONNX)/.installed
+	$(ONNX)/bin/python -m pytest tests/experiment/test_onnx.py -k "not in_plain_mode"
+	HYPERJAX_PLAIN=1 $(ONNX)/bin/python -m pytest tests/experiment/test_onnx.py -k in_plain_mode
+
+test-all: test test-slow test-oldest test-onnx
+
+docs: $(VENV)/.installed-dev
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -67,5 +77,13 @@ $(OLDEST)/.installed: Makefile $(VENV)/.installed-dev
 	$(BIN)/uv pip install --quiet --python $(OLDEST) --resolution lowest-direct \
 		--only-binary :all: --no-binary hyperjax --no-binary promise --editable . \
 		"pytest>=9" "pytest-xdist>=3.6" "chex>=0.1.90" "equinox>=0.13" \
-		"markdown-it-py>=4" "mpmath>=1.3"
+		"markdown-it-py>=4" "mpmath>=1.3" "pandas>=2.2.2"
+	touch $@
+
+# The extra `onnx` holds JAX and Orbax back. Its files are tested in a second environment, without JAX.
+$(ONNX)/.installed: Makefile $(VENV)/.installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(ONNX)
+	$(BIN)/uv pip install --quiet --python $(ONNX) --editable ".[onnx]" "pytest>=9"
+	$(BIN)/uv venv --quiet --python $(BIN)/python $(ONNX)/runtime
+	$(BIN)/uv pip install --quiet --python $(ONNX)/runtime onnxruntime
 	touch $@

@@ -7,11 +7,13 @@
 # is meant to take under five minutes on an H100, and writes OUTPUT/PART.md. One that fails does not
 # stop the rest, and running the script again skips those that succeeded.
 #
+# The few-shot parts are sixteen long runs, on the folders in CUB and MINI_IMAGENET.
 # OUTLIERS names outliers as for eval.py --ood; without it they are noise. FLAGS is added to every
 # training command, for a trial at a small size. A trial needs no GPU, and writes to OUTPUT/trial.
 set -u
 PARTS=(exactness fast-clipped fast-linear fast-unclipped paper-clipped steps best-clipped
-    paper-linear paper-unclipped robustness best-linear startup head pairwise delta)
+    paper-linear paper-unclipped robustness best-linear startup head pairwise delta networks
+    fewshot-cub fewshot-mini_imagenet)
 
 folder=${1:?give the folder with train.npz and test.npz}
 output=${2:?give a folder for the results}
@@ -24,6 +26,14 @@ train() {
     python "$root/train.py" --config="$1" --workdir="$output/$2" "${flags[@]}"
 }
 
+fewshot() { # the papers' own recipe at both shots, for each kind of prototype
+    [ -n "$2" ] || { echo "Set ${1^^} to the folder of that data set." >&2 && return 1; }
+    for shot in 1shot 5shot; do
+        python "$root/sweep.py" --config="$1:$shot" --variants=clipped,unclipped,euclidean,sphere \
+            --output="$output/$1-$shot" "${flags[@]}" "--config.data.path=$2" || return
+    done
+}
+
 run() {
     case $1 in
     fast-*) # timed from its start, so it cannot resume
@@ -31,6 +41,8 @@ run() {
         python "$root/benchmarks/recipe.py" "$output/$1" "cifar100_fast:${1#*-}" "${flags[@]}" ;;
     paper-*) train "cifar100:${1#*-}" "$1" ;;
     best-*) train "cifar100_best:${1#*-}" "$1" ;;
+    fewshot-cub) fewshot cub "${CUB:-}" ;;
+    fewshot-mini_imagenet) fewshot mini_imagenet "${MINI_IMAGENET:-}" ;;
     exactness) python "$root/benchmarks/exactness.py" --alone ;;
     steps) python "$root/benchmarks/step.py" --torch ;;
     robustness)

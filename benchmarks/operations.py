@@ -68,7 +68,7 @@ def draw(name: str, function: Callable, rows: int, dim: int) -> dict[str, np.nda
     rng = np.random.default_rng(0)
     model, operation = name.split(".")
     on_hyperboloid = operation == "from_lorentz" or (
-        model == "lorentz" and operation not in ("from_poincare", "from_space")
+        model == "lorentz" and operation not in ("from_features", "from_poincare", "from_space")
     )
 
     def vectors(*shape: int) -> np.ndarray:

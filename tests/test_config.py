@@ -24,7 +24,7 @@ def test_every_shipped_config_and_variant_is_valid(name):
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_only_the_configs_that_reproduce_a_paper_have_its_method(name):
-    ours = name in ("cifar100_best", "cifar100_fast", "cifar10_fast", "digits", "finetune")
+    ours = name.endswith(("_best", "_fast", "_fs", "_hyperbolic", "digits", "finetune"))
     config = load_config(name, {})[1]
     assert config.model.standardize == ours != config.model.riemannian_gradient
     assert ours or set(flatten(config.train.groups).values()) == {None}

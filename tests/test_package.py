@@ -27,6 +27,11 @@ def test_an_install_from_git_is_whole_and_trains_outside_the_checkout(tmp_path):
     source, site = tmp_path / "source", tmp_path / "site"
     ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__", "tests")
     shutil.copytree(ROOT, source, symlinks=True, ignore=ignored)
+    # So it is in a zip file, and in a checkout without symbolic links.
+    for link in filter(Path.is_symlink, list(source.rglob("*"))):
+        target = link.readlink()
+        link.unlink()
+        link.write_text(str(target))
     identity = "-c", "user.name=test", "-c", "user.email=test@localhost"
     for arguments in (["init"], ["add", "."], [*identity, "commit", "--no-gpg-sign", "-m", "test"]):
         run("git", *arguments, cwd=source)
@@ -43,7 +48,13 @@ def test_an_install_from_git_is_whole_and_trains_outside_the_checkout(tmp_path):
 
     assert files(site / "hyperjax") == files(source / "hyperjax")
     assert not (site / "train.py").exists()
-    flags = "--config=digits", "--config.train.steps=2", "--config.model.backbone=wrn-10-1"
+    assert (site / "hyperjax/configs/digits.py").exists()
+    shutil.copy(source / "configs", tmp_path)
+    flags = (
+        "--config=configs/digits.py",
+        "--config.train.steps=2",
+        "--config.model.backbone=wrn-10-1",
+    )
     environment = os.environ | {"PYTHONPATH": str(site)}
     output = run(site / "bin/hyperjax-train", *flags, cwd=tmp_path, env=environment)
     assert "on 355 images" in output

@@ -97,6 +97,8 @@ PROGRAMS = {
     "Prototypes": lambda: module_program(Prototypes(32), abstract(32, 32)),
     "StandardizedMLR": lambda: module_program(nn.StandardizedMLR(3), abstract(32, 32), train=True),
     "MobiusDense": lambda: module_program(nn.MobiusDense(32), abstract(32, 32)),
+    "PoincareConv": lambda: module_program(nn.PoincareConv(8, 3), abstract(2, 8, 8, 3)),
+    "LorentzBatchNorm": lambda: module_program(nn.LorentzBatchNorm(False), abstract(8, 3)),
     "lenet": lambda: backbone_program(models.LeNet()),
     "conv4": lambda: backbone_program(models.Conv4()),
     "speednet": lambda: backbone_program(models.SpeedNet()),

@@ -41,6 +41,8 @@ def load_config(choice: str, settings: dict[str, str]) -> tuple[str, ConfigDict]
     """A name for the run, and the config of a file or shipped name, with variants and settings."""
     source, _, variants = choice.partition(":")
     path = Path(source) if source.endswith(".py") else _SHIPPED / f"{source}.py"
+    if path.parent == Path("configs") and path.parent.is_file():
+        path = _SHIPPED / path.name  # Without symbolic links, a checkout has a file in that place.
     if not path.is_file():
         shipped = ", ".join(sorted(file.stem for file in _SHIPPED.glob("[!_]*.py")))
         raise UserError(f"there is no config {source}. Give a .py file, or one of: {shipped}")

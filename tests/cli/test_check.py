@@ -14,7 +14,7 @@ import pytest
 from hyperjax.config import default_config, override
 from hyperjax.errors import UserError
 from hyperjax.experiment import selfcheck
-from hyperjax.experiment.selfcheck import geometry, speed
+from hyperjax.experiment.selfcheck import devices, geometry, speed
 from hyperjax.manifolds import poincare
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
@@ -88,3 +88,17 @@ def test_batches_that_were_read_ahead_do_not_count_towards_the_speed(monkeypatch
 def test_a_check_that_does_not_exist_is_refused(names):
     with pytest.raises(UserError, match="takes some of geometry,"):
         selfcheck.check(default_config(), "unused", names)
+
+
+def test_a_plug_in_that_fell_back_to_the_cpu_fails(tmp_path, monkeypatch):
+    (folder := tmp_path / "jax_cuda13_pjrt-1.dist-info").mkdir()
+    (folder / "METADATA").write_text("Name: jax-cuda13-pjrt\nVersion: 1\n")
+    (folder / "entry_points.txt").write_text("[jax_plugins]\nxla_cuda13 = jax_plugins.xla_cuda13\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert devices.check_devices() == "JAX computes on the CPU"  # The tests ask for it.
+    jax.config.update("jax_platforms", None)
+    try:
+        with pytest.raises(UserError, match="xla_cuda13 is installed, but JAX has fallen back"):
+            devices.check_devices()
+    finally:
+        jax.config.update("jax_platforms", "cpu")

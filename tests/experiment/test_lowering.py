@@ -45,4 +45,7 @@ def test_the_step_lowers_for_a_tpu_with_no_float64_and_no_callback(tiny_settings
     assert convolutions and all("xbf16>" in line for line in convolutions)
     products = [line for line in lines if "stablehlo.dot_general" in line]
     assert products
-    assert [line for line in products if "HIGHEST" not in line] == []
+    # Only Muon may use tensor cores. Its products are of matrices, with no batch of images.
+    rough = [line for line in products if "HIGHEST" not in line]
+    assert bool(rough) == bool(recipe)
+    assert all(re.search(r"-> tensor<\d+x\d+xf32>", line) for line in rough)

@@ -243,6 +243,7 @@ def test_an_exported_model_runs_without_hyperjax(run, tmp_path, read):
         ("speednet", "linear"),
         ("resnet18", "poincare"),
         ("wrn-10-1", "prototypes"),
+        ("poincare_resnet20", "poincare"),
     ],
 )
 def test_every_backbone_and_head_exports_for_any_batch(backbone, head, tiny_data):

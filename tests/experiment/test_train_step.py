@@ -11,7 +11,7 @@ from hyperjax.config import default_config, override
 from hyperjax.data import Batch
 from hyperjax.experiment import Classification, State
 from hyperjax.experiment.task import task_of
-from hyperjax.models import Network
+from hyperjax.models import Network, Outputs
 from hyperjax.models.layers import Flatten
 from hyperjax.nn import PoincareMLR
 from hyperjax.parallel import AXIS
@@ -69,3 +69,20 @@ def test_the_example_learns_from_the_average_on_a_second_view(variables):
     teacher = softmax(logits_of(variables[1], IMAGES[:, :, ::-1]), -1)
     targets = 0.8 * np.eye(3)[:2] + 0.2 * teacher
     assert metrics["loss"] == cross_entropy(logits_of(variables[0], IMAGES), targets)
+
+
+def test_taking_turns_is_the_mean_loss_of_the_episodes_rotations():
+    def loss(points, take_turns):
+        keys = {"task": "fewshot", "fewshot.train_way": 3, "fewshot.shot": 2, "fewshot.queries": 2}
+        config = override(default_config(), keys | {"fewshot.take_turns": take_turns})
+        task = task_of(config, for_training=True)
+        task = dataclasses.replace(task, with_gain=lambda logits, *inputs: logits(*inputs))
+        rows = points.reshape(12, 2)
+        return task.loss(Outputs(None, rows, rows), Batch(None, None, None), 1.0)[0]
+
+    points, loss = (
+        np.random.default_rng(0).uniform(-0.5, 0.5, (3, 4, 2)),
+        jax.jit(loss, static_argnums=1),
+    )
+    each = [float(loss(np.roll(points, turn, 1), False)) for turn in range(4)]
+    assert float(loss(points, True)) == pytest.approx(np.mean(each), rel=1e-5) != each[0]

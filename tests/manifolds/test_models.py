@@ -60,3 +60,11 @@ def test_the_hyperboloid_check():
     lorentz.check(lorentz.project([0.0, 3.0, 4.0], 0.5), 0.5)
     with pytest.raises(ValueError, match=r"time coordinate 5, .* c = 0\.5 needs 5\.19615"):
         lorentz.check([5.0, 3.0, 4.0], 0.5)
+
+
+def test_every_feature_counts_on_the_way_to_the_hyperboloid_and_back():
+    features = np.float32([[3, 0, 4], [0, 0, 0]])
+    x = lorentz.from_features(features, 0.25)
+    expected = [2 * np.cosh(2.5), *(2 * np.sinh(2.5) * features[0] / 5)]
+    np.testing.assert_allclose(x, [expected, [2, 0, 0, 0]], 1e-6)
+    np.testing.assert_allclose(lorentz.to_features(x, 0.25), features, 1e-6)

@@ -8,7 +8,7 @@ from scipy.sparse import coo_array, csgraph
 from scipy.spatial.distance import cdist
 from sklearn.metrics import average_precision_score
 
-from hyperjax.manifolds import trees
+from hyperjax.manifolds import lorentz, trees
 
 pytestmark = pytest.mark.usefixtures("quick_compilation")
 
@@ -112,11 +112,16 @@ def test_cone_energy_is_that_of_the_papers_formula():
     expected = list(map(exact, x, y))
     assert 0.2 < np.mean(np.equal(expected, 0)) < 0.8
     np.testing.assert_allclose(trees.cone_energy(x, y, 0.5, 0.2), expected, atol=1e-5)
+    lifted = (lorentz.from_poincare(each, 0.5) for each in (x, y))
+    np.testing.assert_allclose(trees.lorentz_cone_energy(*lifted, 0.5, 0.2), expected, atol=1e-5)
 
 
-def test_cone_energy_has_a_gradient_everywhere():
+@pytest.mark.parametrize("energy", [trees.cone_energy, trees.lorentz_cone_energy])
+def test_cone_energy_has_a_gradient_everywhere(energy):
     x = np.float32([[0, 0], [0.5, 0], [0.5, 0], [0.5, 0], [0.01, 0]])
     y = np.float32([[0.5, 0], [0.5, 0], [0.8, 0], [0.2, 0], [0, 0.5]])
-    assert not trees.cone_energy(x, y, 1.0)[:3].any()
-    gradients = jax.jit(jax.grad(lambda x, y: trees.cone_energy(x, y, 1.0).sum(), (0, 1)))(x, y)
+    if energy is trees.lorentz_cone_energy:
+        x, y = lorentz.from_poincare(np.stack([x, y]), 1.0)
+    assert not energy(x, y, 1.0)[:3].any()
+    gradients = jax.jit(jax.grad(lambda x, y: energy(x, y, 1.0).sum(), (0, 1)))(x, y)
     assert np.isfinite(gradients).all()

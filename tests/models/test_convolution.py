@@ -26,6 +26,8 @@ LAYERS = {
     "2 × 2": ((20, 7, 4, 24), 2, 16, 1, ((0, 0), (0, 1))),
     "5 × 5": ((5, 12, 12, 20), 5, 24, 1, VALID),
     "one pixel": ((64, 1, 1, 16), 3, 16, 1, SAME),
+    "smaller than its kernel, and strided": ((5, 2, 2, 16), 3, 24, 2, SAME),
+    "eight channels": ((6, 9, 8, 8), 3, 8, 1, SAME),
     "narrow, in blocks that do not divide the batch": ((23, 33, 40, 3), 3, 8, 1, SAME),
     "strided": ((12, 13, 16, 8), 3, 16, 2, SAME),
     "strided 7 × 7": ((2, 21, 18, 3), 7, 8, 2, ((3, 3), (3, 3))),
@@ -185,3 +187,15 @@ def test_accelerators_get_plain_convolutions(platform, convolutions):
     program = traced.lower(lowering_platforms=(platform,)).as_text()
     assert program.count("stablehlo.convolution") == convolutions
     assert bool(re.search("stablehlo.(while|dot_general)", program)) == (platform == "cpu")
+
+
+def test_a_small_map_avoids_xlas_convolution_and_an_accelerator_traces_nothing_else(monkeypatch):
+    def program(side):
+        return str(
+            jax.make_jaxpr(lambda x, w: convolve(x, w, 2, SAME))(normal(0, 3, side, side, 16), w)
+        )
+
+    w = normal(1, 3, 3, 16, 16)
+    assert [program(side).count("conv_general_dilated") for side in (2, 3)] == [1, 2]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    assert "platform_index" not in program(5)

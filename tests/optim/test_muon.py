@@ -44,3 +44,15 @@ def test_zeros_stay_zeros():
 def test_a_vector_is_refused():
     with pytest.raises(ValueError, match=r"not for the shape \(3,\)"):
         descend(np.ones(3), [np.ones(3)])
+
+
+@pytest.mark.parametrize("iterations", [3, 9])
+def test_the_step_survives_the_rounding_of_tensor_cores(iterations):
+    """In bfloat16 throughout, which rounds more than they do, on a gradient of low rank."""
+    random = np.random.default_rng(0)
+    gradient = random.standard_normal((200, 4)) @ random.standard_normal((4, 32))
+    gradient = jnp.asarray(gradient + 0.01 * random.standard_normal((200, 32)), jnp.bfloat16)
+    optimiser, kernel = muon(1.0, iterations=iterations), jnp.eye(200, 32, dtype=jnp.bfloat16)
+    step, _ = optimiser.update(gradient, optimiser.init(kernel), kernel)
+    singular = np.linalg.svd(np.float32(step), compute_uv=False)
+    assert 0.6 < singular[3] < singular[0] < 1.3
