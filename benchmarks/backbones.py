@@ -1,4 +1,4 @@
-"""Every backbone beside eager PyTorch on a CPU: python benchmarks/backbones.py [CASE ...]
+"""Every backbone beside eager PyTorch on a CPU: python benchmarks/backbones.py [CASE ... | sizes]
 
 Ours is the real training loop, with augmentation and the hyperbolic head. PyTorch is channels
 last, and has only a linear head and one fixed batch, which can only favour it. Inference and the
@@ -51,6 +51,19 @@ CASES = {
     "wrn-16-4-48": Case("cifar100", 48, 3, 2, with_batch(50, backbone="wrn-16-4")),
     "resnet18-100": Case("imagenet", 100, 3, 2, with_batch(100)),
     "conv4-84": Case("cub", 84, 3, 3),
+}
+# Training steps alone, at sizes from 32 to 256 pixels, with 2¹⁸ pixels or so in a batch.
+SIZES = {
+    f"{backbone}@{size}": Case(
+        "imagenet", size, 3, 2, with_batch(max(2**18 // size**2, 8), backbone=backbone, **model)
+    )
+    for backbone, sizes, model in [
+        ("resnet18", (32, 64, 128, 256), {}),
+        ("resnet20", (32, 96), {"stem": "small", "width": "8"}),
+        ("conv4", (32, 84, 256), {}),
+        ("wrn-10-2", (64, 192), {}),
+    ]
+    for size in sizes
 }
 CLASSES = 100
 
@@ -121,6 +134,8 @@ def measure(name: str, case: Case, folder: str) -> list[str]:
     row = [name, str(task_of(config).images_per_step)]
     both = ours(config, case.steps, images), theirs(config, case.steps, images)
     for make, rival, steps in zip(*both, (case.steps, 1, 1), strict=True):
+        if name in SIZES and steps == 1:
+            return row
         started = time.perf_counter()
         work = make()
         work.run()
@@ -137,9 +152,9 @@ def main() -> None:
     timing.print_setting("flax", "torch")
 
     def rows() -> Iterator[list[str]]:
-        for name in sys.argv[1:] or CASES:
+        for name in SIZES if sys.argv[1:] == ["sizes"] else sys.argv[1:] or CASES:
             with tempfile.TemporaryDirectory() as folder:
-                yield measure(name, CASES[name], folder)
+                yield measure(name, (CASES | SIZES)[name], folder)
 
     kinds = "training step", "inference", "attack gradient"
     header = [cell for kind in kinds for cell in (f"{kind}: ours / PyTorch", "first call adds")]

@@ -23,7 +23,9 @@ STEPS = 80
 
 
 def ours(folder: str, size: int) -> Iterator:
-    dataset = data.load_dataset("", folder, image_size=size, validation_fraction=0.0, seed=0)
+    dataset = data.load_dataset(
+        "", folder, image_size=size, crop_fraction=1.0, validation_fraction=0.0, seed=0
+    )
     augmentation = data.Augmentation(flip=True, resized_crop=True)
     return streamed_feed(dataset.train, augmentation, BATCH_SIZE, seed=0, workers=1).inputs(0)
 

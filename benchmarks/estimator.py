@@ -1,7 +1,7 @@
-"""The estimator beside logistic regression: python benchmarks/estimator.py [FOLDER ...]
+"""The estimator beside logistic regression: python benchmarks/estimator.py [FILE.npz ...]
 
-Accuracy is by five-fold cross-validation, on scikit-learn's own data sets and on each FOLDER. That
-holds train.npz, with `image` or `features` and `label`, of which the first 5,000 rows are used.
+Accuracy is by five-fold cross-validation, on scikit-learn's own data sets and on each FILE. That
+has the arrays `image` or `features`, and `label`, of which up to 5,000 random rows are used.
 Speed is on generated rows, and the logistic regression always follows a `StandardScaler`.
 """
 
@@ -37,7 +37,7 @@ print(time.perf_counter() - start, resource.getrusage(0).ru_maxrss * 1024 - befo
 """
 
 
-def data_sets(folders: list[Path]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def data_sets(files: list[Path]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     for name in "iris", "wine", "breast_cancer", "digits":
         yield name, *getattr(datasets, f"load_{name}")(return_X_y=True)
     x, progression = datasets.load_diabetes(return_X_y=True, scaled=False)
@@ -46,10 +46,11 @@ def data_sets(folders: list[Path]) -> Iterator[tuple[str, np.ndarray, np.ndarray
         x,
         np.digitize(progression, np.quantile(progression, [1 / 3, 2 / 3])),
     )
-    for folder in folders:
-        arrays = np.load(folder / "train.npz")
-        x = arrays["image" if "image" in arrays else "features"][:5000]
-        yield folder.name, x.reshape(len(x), -1).astype(np.float32), arrays["label"][:5000]
+    for file in files:
+        arrays = np.load(file)
+        x, y = arrays["image" if "image" in arrays else "features"], arrays["label"]
+        rows = np.random.default_rng(0).permutation(len(y))[:5000]
+        yield file.stem, x[rows].reshape(len(rows), -1).astype(np.float32), y[rows]
 
 
 def accuracy(name: str, x: np.ndarray, y: np.ndarray) -> list[str]:
@@ -90,8 +91,8 @@ def first_fit(rows: int, columns: int, dtype: str) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("folders", type=Path, nargs="*")
-    folders = parser.parse_args().folders
+    parser.add_argument("files", type=Path, nargs="*")
+    files = parser.parse_args().files
     timing.print_setting("scikit-learn")
     # First, since a child's peak memory starts at what this process holds.
     sizes = (150, 13, "float64"), (1_000_000, 100, "float64"), (1_000_000, 100, "float32")
@@ -99,7 +100,7 @@ def main() -> None:
     timing.print_table(header, (first_fit(*size) for size in sizes))
     shape = "rows × columns × classes"
     header = "ours / logistic regression", shape, "accuracy", "log loss", "ms for a fit"
-    timing.print_table(header, (accuracy(*each) for each in data_sets(folders)))
+    timing.print_table(header, (accuracy(*each) for each in data_sets(files)))
     header = shape, "ours", "logistic regression", "ours over theirs"
     timing.print_table(header, (speed(*each) for each in SHAPES))
 

@@ -10,7 +10,13 @@ from torch import nn
 
 def backbone(model: ConfigDict, shape: tuple[int, ...]) -> tuple[nn.Module, int]:
     """The backbone for images of `shape`, channels last, and the length of its features."""
-    build = {"lenet": lenet, "conv4": conv4, "speednet": speednet, "resnet18": resnet18}
+    build = {
+        "lenet": lenet,
+        "conv4": conv4,
+        "speednet": speednet,
+        "resnet18": resnet,
+        "resnet20": resnet,
+    }
     module = nn.Sequential(*build.get(model.backbone, wide_resnet)(model, shape[-1]), nn.Flatten())
     with torch.no_grad():
         return module, module(torch.zeros(2, shape[-1], *shape[:2])).shape[-1]
@@ -47,13 +53,14 @@ def conv4(model: ConfigDict, inputs: int) -> Iterable[nn.Module]:
     yield nn.AdaptiveMaxPool2d(1)
 
 
-def resnet18(model: ConfigDict, inputs: int) -> Iterable[nn.Module]:
+def resnet(model: ConfigDict, inputs: int) -> Iterable[nn.Module]:
     before = model.width
     if model.stem == "imagenet":
         yield from (conv(inputs, before, 7, 2), norm_relu(before), nn.MaxPool2d(3, 2, 1))
     else:
         yield from (conv(inputs, before, 3), norm_relu(before))
-    for stage, _ in itertools.product(range(4), range(2)):
+    stages, blocks = (4, 2) if model.backbone == "resnet18" else (3, 3)
+    for stage, _ in itertools.product(range(stages), range(blocks)):
         after = model.width * 2**stage
         stride, shortcut = after // before, nn.Identity()
         if stride > 1:

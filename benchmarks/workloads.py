@@ -11,7 +11,7 @@ _STEPS = 10_000_000
 
 
 def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Work:
-    """Each run takes `steps` steps at one size of image, and copies the state to the host."""
+    """Each run takes `steps` steps at one size of image, and brings the state to the host."""
     plan = prepare(override(config, {"train.steps": _STEPS}))
     feed, stages = plan.stages()
     snapshots = run_steps(

@@ -19,25 +19,23 @@ def default_config() -> ConfigDict:
     """The settings that the files in `configs/` start from.
 
     A saved run that lacks a key takes its value from here, so the default of a new key must be
-    the behaviour that there was without it, or `experiment/migrations.py` must write that in.
+    the behaviour that there was without it, or `workdir/migrations.py` must write that in.
 
     The task, the backbone, the head and the loss may each be your own, as "package.module:Name".
     The `_args` beside them take any keys, which become their arguments.
     """
     config = ConfigDict()
     config.seed = 0  # everything random follows from it
-    config.variant = placeholder(
-        str
-    )  # the run's name in comparisons; --config=FILE:VARIANT sets it
+    # The run's name in comparisons, which --config=FILE:VARIANT sets.
+    config.variant = placeholder(str)
     config.task = "classification"  # or "fewshot"
-    config.task_args = {}
+    config.task_args = {}  # the task's own arguments
 
     data = config.data = ConfigDict()
     data.name = "digits"  # a TFDS data set, or scikit-learn's digits
     data.path = placeholder(str)  # read this folder instead: .npz files, or class folders
-    data.taxonomy = placeholder(
-        str
-    )  # a CSV file of the tree over the classes; None: beside the data
+    # A CSV file of the tree over the classes. None looks for one beside the data.
+    data.taxonomy = placeholder(str)
     data.tfds_dir = placeholder(str)  # None: TFDS's own, ~/tensorflow_datasets
     data.validation_fraction = 0.0  # fraction of the training images held out for tuning
     data.image_size = placeholder(int)  # None: the images' own if all have one up to 256, or 64
@@ -47,11 +45,11 @@ def default_config() -> ConfigDict:
     data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
 
     augment = config.augment = ConfigDict()
-    augment.flip = False  # left to right
+    augment.flip = False  # mirror half of the images from left to right
     augment.alternate_flips = False  # with flip: mirror each image in every other epoch
     augment.pad = 0  # pad by this many pixels, then crop at random
     augment.reflect = False  # pad with the image's mirror image, not with black
-    augment.resized_crop = False  # random area and aspect ratio
+    augment.resized_crop = False  # crop to a random area and aspect ratio
     augment.jitter = 0.0  # strength of random brightness, contrast and saturation
     augment.cutout = 0  # side of a square to blank, in pixels
     augment.cutmix = 0.0  # fraction of images that get a patch, and its label, from another
@@ -60,7 +58,7 @@ def default_config() -> ConfigDict:
     # lenet, conv4, speednet, resnet18 (or 20, 34, 50), wrn-DEPTH-WIDTH, vgg16, vit or flatten. The
     # ResNets are fully hyperbolic as poincare_resnet20, lorentz_resnet18 and so on.
     model.backbone = "resnet18"
-    model.backbone_args = {}
+    model.backbone_args = {}  # the backbone's own arguments
     model.stem = "small"  # ResNets: "small" keeps the resolution, "imagenet" quarters it
     model.width = 64  # ResNets, Conv4 and SpeedNet: channels of the first layer
     model.dropout = 0.0  # WideResNets: inside each block
@@ -73,7 +71,7 @@ def default_config() -> ConfigDict:
     model.standardize = True
     model.feature_scale = 1.0  # a constant factor on features that are not standardised
     model.head = "poincare"  # or linear, lorentz, busemann, prototypes
-    model.head_args = {}
+    model.head_args = {}  # the head's own arguments
     model.curvature = 1.0  # c, for a curvature of -c
     model.curvature_mode = "fixed"  # or "learned" from c on, or "estimated" from δ of the features
     # r, for any head. None is the paper's unclipped baseline, whose hyperbolic embeddings still
@@ -93,25 +91,25 @@ def default_config() -> ConfigDict:
     train.growth = ()
     # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the group `filters`.
     train.optimizer = "sgd"
-    train.learning_rate = 0.1
-    train.weight_decay = 5e-4
+    train.learning_rate = 0.1  # at the peak of the schedule
+    train.weight_decay = 5e-4  # the gradient gains this times each parameter
     # Each group may set those three keys for its parameters. None takes the wider group's value.
     groups = train.groups = ConfigDict()
-    groups.backbone = _group()
+    groups.backbone = _group()  # all of the backbone's parameters
     groups.filters = _group()  # within the backbone: its convolutions. Muon's rate is 0.18 if None.
-    groups.head = _group("adam", 0.15, 0.0)  # with its gain
+    groups.head = _group("adam", 0.15, 0.0)  # the head, with its gain
     groups.ball = _group(rate=0.5)  # within the head: its points on the ball
-    train.muon_momentum = 0.6
-    train.momentum = 0.9
-    train.nesterov = True
+    train.muon_momentum = 0.6  # the decay of Muon's momentum
+    train.momentum = 0.9  # the decay of SGD's momentum
+    train.nesterov = True  # whether SGD's momentum is Nesterov's
     train.schedule = "cosine"  # or "linear", "constant" or "step"
     train.warmup = 0.0  # fraction of the run over which the rate rises from 0
     train.decay_every = 0.3  # "step": fraction of the run between two decays
-    train.decay_factor = 0.1  # "step"
-    train.loss = "cross_entropy"
-    train.loss_args = {}
+    train.decay_factor = 0.1  # "step": what each decay multiplies the rate by
+    train.loss = "cross_entropy"  # or a loss of your own
+    train.loss_args = {}  # the loss's own arguments
     train.class_weight = placeholder(str)  # "balanced": each class counts as much as any other
-    train.label_smoothing = 0.0
+    train.label_smoothing = 0.0  # fraction of each target that is spread over all classes
     train.radius_penalty = 0.0  # adds this times |embedding|² to the loss (the paper's Eq. 13)
     # Where only a standardised head trains, it adds this times |weights|² over the number of
     # images, as logistic regression does with 1 / (2C). It keeps small data calibrated.
@@ -119,10 +117,11 @@ def default_config() -> ConfigDict:
     train.average_decay = 0.0  # above 0, evaluate an EMA of the weights, with this decay
     train.keep_best = False  # evaluate the weights that validated best, not the last ones
     train.test = True  # False, for tuning: end on the validation data, and leave testing to eval.py
-    train.validate_every = 1000  # steps; needs validation data
-    train.checkpoint_every = placeholder(int)  # steps; None: once a minute
-    train.log_every = 50  # steps
-    train.steps_per_dispatch = placeholder(int)  # None: 10, or 1 on a CPU or when streaming
+    train.validate_every = 1000  # steps between two scores on the validation data, if any
+    train.checkpoint_every = placeholder(int)  # steps between two saves; None: a minute
+    train.log_every = 50  # steps between two rows of the log
+    # Steps that the devices take on one order from the host. None: 10, or 1 on a CPU or streaming.
+    train.steps_per_dispatch = placeholder(int)
 
     fewshot = config.fewshot = ConfigDict()
     fewshot.way = 5  # classes in a validation or test episode
@@ -132,8 +131,8 @@ def default_config() -> ConfigDict:
     fewshot.train_queries = placeholder(int)  # the same in training; None: as many
     fewshot.take_turns = False  # in training, score an episode once with each image as support
     fewshot.temperature = 1.0  # logits are minus the distance over this
-    fewshot.validation_episodes = 2000
-    fewshot.test_episodes = 10_000
+    fewshot.validation_episodes = 2000  # episodes in each validation
+    fewshot.test_episodes = 10_000  # episodes in the test
 
     return _locked(config)
 

@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, PyTree
 
 # Of the quintic a s + b s³ + c s⁵, which enlarges small singular values s and keeps others near 1.
 _COEFFICIENTS = 3.4445, -4.775, 2.0315
-# Each iteration on xᵀx multiplies its rounding errors by 12, so it is soon computed afresh.
-_ITERATIONS_PER_GRAM = 3
+# Iterating on xᵀx alone is cheaper, but multiplies its rounding errors by 12 each time. More
+# iterations than this would diverge in bfloat16, so each of them starts from x.
+_MOST_ON_ONE_GRAM = 3
 
 
 def muon(
@@ -83,11 +84,11 @@ def _orthogonalised(update: Array, iterations: int) -> Array:
 def _newton_schulz(x: Float[Array, "long short"], iterations: int) -> Float[Array, "long short"]:
     """Repeat x ← x p(xᵀx), at the default precision, which is that of tensor cores."""
     a, b, c = _COEFFICIENTS
-    for done in range(0, iterations, _ITERATIONS_PER_GRAM):
+    for count in [iterations] if 0 < iterations <= _MOST_ON_ONE_GRAM else [1] * iterations:
         # All products but this one and the last are of short × short size.
         gram, identity = x.T @ x, jnp.eye(x.shape[1], dtype=x.dtype)
         factors = []
-        for _ in range(min(iterations - done, _ITERATIONS_PER_GRAM)):
+        for _ in range(count):
             factors.append(a * identity + b * gram + c * gram @ gram)
             gram = factors[-1] @ gram @ factors[-1]
         x @= functools.reduce(jnp.matmul, factors)

@@ -37,11 +37,11 @@ class HyperbolicClassifier(
         n_components: The dimension of the ball, to which a projection is learned. With None, the
             ball has one dimension for each column.
         curvature: c, for a curvature of -c. At 0 with no clipping, this is logistic regression.
-        clip_radius: Rows are shortened to this norm, after they are scaled to about half of it. It
+        clip_radius: Rows are shortened to this norm, after they are scaled to under half of it. It
             may be None.
         C: The inverse strength of the L2 penalty, as in `LogisticRegression`.
         class_weight: "balanced", or a dictionary from labels to weights.
-        tol: The fit ends when no entry of the preconditioned gradient is larger.
+        tol: The fit ends when the preconditioned gradient is certainly shorter than this.
         max_iter: The most steps of L-BFGS. A fit that needs more gives a `ConvergenceWarning`.
 
     Attributes:
@@ -71,7 +71,7 @@ class HyperbolicClassifier(
         clip_radius: float | None = 1.0,
         C: float = 1.0,
         class_weight: str | dict | None = None,
-        tol: float = 1e-3,
+        tol: float = 1e-2,
         max_iter: int = 1000,
     ) -> None:
         self.n_components, self.curvature, self.clip_radius = n_components, curvature, clip_radius
@@ -96,13 +96,14 @@ class HyperbolicClassifier(
         self.scale_ = np.where(variance > 0, np.sqrt(variance), np.inf)
         radius = self.clip_radius and float(self.clip_radius)
         self._n_features_out = int(self.n_components or x.shape[1])
-        self._model = Model(float(self.curvature), radius, self._n_features_out)
+        self._model = Model(
+            float(self.curvature), radius, self._n_features_out, bool(self.n_components)
+        )
         (self.coef_, self.intercept_, projection), result = solver.fit(
             self._model,
             solver.Rows(x, self.mean_, self.scale_),
             labels,
             weights,
-            projects=self.n_components is not None,
             C=self.C,
             tol=self.tol,
             max_iter=self.max_iter,

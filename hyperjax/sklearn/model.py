@@ -39,11 +39,17 @@ class Model:
     c: float
     clip_radius: float | None
     width: int
+    projects: bool
 
     @property
     def unit(self) -> float:
-        """The length to give one standard deviation, so that rows have the head's usual norm."""
-        return standard_norm(self.c, self.clip_radius) / math.sqrt(self.width)
+        """The length to give one standard deviation.
+
+        A learned projection gets the head's usual norm. Raw columns cannot adapt to the ball, and
+        are better calibrated nearer to its origin.
+        """
+        norm = standard_norm(self.c, self.clip_radius) * (1 if self.projects else 2 / 3)
+        return norm / math.sqrt(self.width)
 
     def embed(self, x: Float[Array, "n d"], projection: Array | None = None) -> Points:
         if projection is not None:
@@ -62,8 +68,7 @@ class Model:
 
     def loss(self, weights: Weights, block: Block) -> Float[Array, ""]:
         """The weighted cross-entropy. With no projection, the rows are embedded already."""
-        is_fixed = weights.projection is None
-        points = Points(block.rows) if is_fixed else self.embed(block.rows, weights.projection)
+        points = self.embed(block.rows, weights.projection) if self.projects else Points(block.rows)
         logits = self.logits(weights, points)
         if logits.shape[1] == 1:
             return block.weights @ jax.nn.softplus(logits[:, 0] * (1 - 2 * block.labels))

@@ -67,7 +67,6 @@ def fit(
     labels: Int[np.ndarray, " n"],
     class_weights: Float[np.ndarray, " classes"],
     *,
-    projects: bool,
     C: float,
     tol: float,
     max_iter: int,
@@ -77,12 +76,14 @@ def fit(
     outputs, penalty = 1 if len(masses) == 2 else len(masses), 1 / (C * masses.sum())
     shares = np.float32(class_weights / masses.sum())[labels]
     blocks = [
-        jax.device_put(Block(x if projects else _embedded(model, x), *rest))
+        jax.device_put(Block(x if model.projects else _embedded(model, x), *rest))
         for x, *rest in rows.blocks(outputs, labels.astype(np.int32), shares)
     ]
     chosen = np.random.default_rng(0).choice(len(labels), min(len(labels), _SAMPLE), replace=False)
     sample = rows.standardized(chosen)
-    first, to_weights = _parameters(sample, labels[chosen], masses, penalty, projects * model.width)
+    first, to_weights = _parameters(
+        sample, labels[chosen], masses, penalty, model.width if model.projects else 0
+    )
     leaves, structure = jax.tree.flatten(first)
     ends = np.cumsum([leaf.size for leaf in leaves])[:-1]
 
@@ -108,7 +109,7 @@ def fit(
         return loss + penalty * squares / 2, pack(pull_back(gradient))
 
     # Changes in the loss below `ftol` are close to the rounding errors of float32.
-    options = {"maxiter": max_iter, "gtol": tol, "ftol": 1e-6}
+    options = {"maxiter": max_iter, "gtol": tol / len(pack(first)) ** 0.5, "ftol": 1e-6}
     result = scipy.optimize.minimize(objective, pack(first), (), "L-BFGS-B", True, options=options)
     return unpack(result.x)[0], result
 
@@ -177,8 +178,9 @@ def _whitening(sample: Matrix, penalty: float) -> Callable[..., Matrix]:
     count, width = sample.shape
     if width > _WIDEST_WHITENED:
         return lambda x, transposed: x / (_CURVATURE + penalty) ** 0.5
-    # The ridge also covers directions that a small sample misses.
-    ridge = penalty + _CURVATURE * width / count / 100
+    # Where the classes nearly separate, the loss flattens and the penalty counts for more. The
+    # second term covers directions that the sample misses.
+    ridge = 20 * penalty + _CURVATURE * width / count / 100
     hessian = _CURVATURE / count * np.float64(sample.T @ sample) + ridge * np.eye(width)
     factor = scipy.linalg.cholesky(hessian, lower=True)
     return lambda x, transposed: (

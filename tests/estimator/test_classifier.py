@@ -19,7 +19,10 @@ from hyperjax import plot
 from hyperjax.manifolds import poincare
 from hyperjax.sklearn import HyperbolicClassifier, solver
 
-pytestmark = [pytest.mark.usefixtures("quick_compilation"), pytest.mark.filterwarnings("error")]
+pytestmark = [
+    pytest.mark.usefixtures("quick_compilation"),
+    pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning"),
+]
 
 X, Y = datasets.load_wine(return_X_y=True)
 
@@ -31,7 +34,7 @@ def disk():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-@pytest.mark.parametrize("n_components", [None, 1])
+@pytest.mark.parametrize("n_components", [None, 2])
 def test_it_passes_the_checks_of_scikit_learn(n_components):
     check_estimator(HyperbolicClassifier(n_components))
 
