@@ -16,7 +16,7 @@ import numpy as np
 import timing
 from sklearn import datasets
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold, cross_validate
+from sklearn.model_selection import RepeatedStratifiedKFold, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -54,7 +54,9 @@ def data_sets(files: list[Path]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]
 
 
 def accuracy(name: str, x: np.ndarray, y: np.ndarray) -> list[str]:
-    folds, scoring = StratifiedKFold(5, shuffle=True, random_state=0), ["accuracy", "neg_log_loss"]
+    # Small sets are shuffled and split several times, since one row is worth up to 0.7 points.
+    folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=max(3000 // len(y), 1), random_state=0)
+    scoring = ["accuracy", "neg_log_loss"]
     both = [cross_validate(model, x, y, cv=folds, scoring=scoring) for model in MODELS]
     return [
         name,

@@ -1,5 +1,7 @@
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -76,3 +78,15 @@ def test_a_hierarchy_is_reconstructed_from_its_closure(tmp_path, monkeypatch, ca
     monkeypatch.setattr("sys.argv", ["", str(tmp_path / "closure.csv")])
     rank, precision, euclidean_rank, _ = printed_numbers("embed_wordnet.py", capsys)
     assert rank < 1.5 and precision > 0.85 and rank < euclidean_rank
+
+
+def test_the_readmes_first_lines_draw_a_disk(tmp_path):
+    code = re.search(
+        r"```python\n(.*?)```", (EXAMPLES.parent / "README.md").read_text(), re.DOTALL
+    )[1]
+    ran = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, check=True
+    )
+    assert (ran.stdout, ran.stderr) == (b"", b"") and (
+        tmp_path / "disk.png"
+    ).stat().st_size > 10_000
