@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -89,12 +90,38 @@ def busemann_towards(
     root, squared = safe_sqrt(jnp.asarray(c)), square(x)
     near = gamma < math.cosh(_NEAR)
     size = jnp.sqrt(jnp.where(near, 1, squared))
-    # One sum serves both forms: it is -⟨x, u⟩ near the origin, and 2 (1 - cos φ) elsewhere.
-    offset = scaled(jnp.where(near, 0, 1 / size), x) - direction(ideal)
-    total = dot(offset, jnp.where(near, x, offset))
+    total = _misalignment(x, ideal, near)
     w, sinh = stretch * (root * stretch * squared / (1 + gamma) + total), root * stretch * size
     power = jnp.where(near, 1 + root * w, 1 / (gamma + sinh) + sinh * total / 2)
     return _log1p(jnp.where(near, w, (power - 1) / nonzero(root)), power, c)[..., 0]
+
+
+def _offsets(x: Array, ideal: Array, near: Array) -> tuple[Array, Array, Array]:
+    """k = 1 / |x|, or 0 where `near`; the unit vector u along `ideal`; and k x - u."""
+    k, unit = jnp.where(near, 0, 1 / jnp.sqrt(jnp.where(near, 1, square(x)))), direction(ideal)
+    return k, unit, scaled(k, x) - unit
+
+
+@jax.custom_jvp
+def _misalignment(x: Array, ideal: Array, near: Array) -> Array:
+    """In one sum, -⟨x, u⟩ where `near` the origin, and 2 (1 - cos φ) elsewhere."""
+    offset = _offsets(x, ideal, near)[2]
+    return dot(offset, jnp.where(near, x, offset))
+
+
+def _along_x(dx: Array, total: Array, x: Array, ideal: Array, near: Array) -> Array:
+    k, _, offset = _offsets(x, ideal, near)
+    return dot(dx, scaled(jnp.where(near, 1, 2 * k), offset) - scaled(total * k * k, x))
+
+
+def _along_ideal(dideal: Array, total: Array, x: Array, ideal: Array, near: Array) -> Array:
+    _, unit, offset = _offsets(x, ideal, near)
+    slope = jnp.where(near, x, 2 * offset) + scaled(total, unit)
+    return -dot(dideal, slope) / nonzero(length(ideal))
+
+
+# The gradient that JAX would derive takes three more sums along the rows.
+_misalignment.defjvps(_along_x, _along_ideal, None)
 
 
 def _log1p(w: Array, power: Array, c: Constant) -> Array:

@@ -4,7 +4,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from hyperjax.manifolds._elementary import asinhc_sqrt, cosh_sqrt, sinhc_sqrt
-from hyperjax.manifolds._means import geodesic_weights, minimise_sqdist, normalised_weights, total
+from hyperjax.manifolds._means import (
+    for_each,
+    geodesic_weights,
+    minimise_sqdist,
+    normalised_weights,
+    total,
+)
 from hyperjax.manifolds._normal import normal_velocities, wrapped_log_density
 from hyperjax.manifolds._operation import operation
 from hyperjax.manifolds._shapes import Constant, Scalar, Vector, Vectors, Weights
@@ -133,6 +139,6 @@ def midpoint(x: Array, weights: Array | None, c: Constant) -> Array:
     centre = total(scaled(w, x))
     # The squared Minkowski norm of the weighted sum would cancel. So it is computed from the chords
     # to the point whose space coordinates are `centre`.
-    dispersion = c * total(w * chord(x, centre, c)) / 2
+    dispersion = c * total(w * chord(x, for_each(centre, x), c)) / 2
     squared = 1 + dispersion * (1 + total(w * gamma(x, c)) / gamma(centre, c))
     return scaled(1 / jnp.sqrt(squared), centre)[..., 0, :]
