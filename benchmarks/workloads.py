@@ -1,5 +1,6 @@
 """hyperjax's own training loop, as something to time."""
 
+import jax
 import timing
 from ml_collections import ConfigDict
 
@@ -23,4 +24,10 @@ def training_loop(config: ConfigDict, steps: int, stage: int = -1) -> timing.Wor
         steps_per_dispatch=plan.steps_per_dispatch(feed),
         snapshots=range(steps, _STEPS, steps),
     )
-    return timing.Work(lambda: next(snapshots))
+
+    def run() -> None:
+        next(snapshots)
+        # The loop has queued later steps, which would otherwise run in a rival's time.
+        jax.block_until_ready(jax.live_arrays())
+
+    return timing.Work(run)

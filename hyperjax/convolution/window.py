@@ -59,8 +59,8 @@ class Window(NamedTuple):
         return list(itertools.chain(*(self._shifted(row, 1) for row in self._shifted(x, 0))))
 
     def _shifted(self, x: Array, axis: int) -> list[Array]:
-        size, stride, ends, at = *(field[axis] for field in self), x.ndim - 3 + axis
-        x = jnp.pad(x, [ends if other == at else (0, 0) for other in range(x.ndim)])
+        size, stride, at = self.size[axis], self.strides[axis], x.ndim - 3 + axis
+        x = jnp.pad(x, [self.padding[axis] if other == at else (0, 0) for other in range(x.ndim)])
         span = x.shape[at] - size + 1
         return [jax.lax.slice_in_dim(x, start, start + span, stride, at) for start in range(size)]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -88,9 +88,12 @@ class Model(NamedTuple):
     def apply(
         self, layer: Callable[..., Points], c: Constant, x: ArrayOrPoints, *others: ArrayOrPoints
     ) -> ArrayOrPoints:
+        def entered(v: Array | Points) -> Points:
+            return v if isinstance(v, Points) else self.enter(v, c)
+
         with jax.numpy_rank_promotion("allow"):
-            y = layer(*(v if isinstance(v, Points) else self.enter(v, c) for v in (x, *others)))
-            return y if isinstance(x, Points) else self.leave(y, c)
+            y = layer(*map(entered, (x, *others)))
+            return cast(ArrayOrPoints, y if isinstance(x, Points) else self.leave(y, c))
 
 
 BALL = Model(Points.from_ball, Points.to_ball)

@@ -153,7 +153,7 @@ class HyperbolicClassifier(
             )
 
         def classify(x: np.ndarray) -> np.ndarray:
-            logits = model.logits(self._weights, Points.from_ball(x, model.c))
+            logits = model.logits(self._weights, Points.from_ball(jax.device_put(x), model.c))
             return _of_every_class(np.squeeze(logits))
 
         ax = plot.regions(classify, model.c, ax=ax).axes

@@ -2,10 +2,11 @@
 
 import dataclasses
 import math
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int
 
 from hyperjax.manifolds._logits import normal_length
@@ -15,13 +16,15 @@ from hyperjax.nn.layers import clipped
 # Beyond this √c times its distance from the origin, moving a hyperplane only shifts its logits.
 _FARTHEST_HYPERPLANE = 10.0
 
+_A = TypeVar("_A", Array, np.ndarray)  # The model computes in JAX, and the solver in NumPy.
 
-class Weights(NamedTuple):
+
+class Weights(NamedTuple, Generic[_A]):
     """Near the origin, the logits are x @ projection @ coef.T + intercept, for standardised x."""
 
-    coef: Float[Array, "k m"]  # one row for two classes
-    intercept: Float[Array, " k"]
-    projection: Float[Array, "d m"] | None
+    coef: _A  # classes × m, with one row for two classes
+    intercept: _A
+    projection: _A | None  # columns × m
 
 
 class Block(NamedTuple):
@@ -63,7 +66,7 @@ class Model:
         limit = _FARTHEST_HYPERPLANE / math.sqrt(self.c) if self.c else math.inf
         offset = jnp.clip(-weights.intercept / length, -limit, limit)
         head = LorentzMLR(len(a), self.c)
-        logits = head.apply({"params": {"a": a, "offset": offset}}, points)
+        logits = head.bind({"params": {"a": a, "offset": offset}})(points)
         return logits + (weights.intercept + length * offset)[None]
 
     def loss(self, weights: Weights, block: Block) -> Float[Array, ""]:

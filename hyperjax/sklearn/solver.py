@@ -74,9 +74,9 @@ def fit(
     """Minimise the mean cross-entropy, plus logistic regression's penalty on the linear map."""
     masses = np.bincount(labels) * class_weights
     outputs, penalty = 1 if len(masses) == 2 else len(masses), 1 / (C * masses.sum())
-    shares = np.float32(class_weights / masses.sum())[labels]
+    shares = (class_weights / masses.sum()).astype(np.float32)[labels]
     blocks = [
-        jax.device_put(Block(x if model.projects else _embedded(model, x), *rest))
+        Block(*jax.device_put([x if model.projects else _embedded(model, x), *rest]))
         for x, *rest in rows.blocks(outputs, labels.astype(np.int32), shares)
     ]
     chosen = np.random.default_rng(0).choice(len(labels), min(len(labels), _SAMPLE), replace=False)
@@ -91,7 +91,7 @@ def fit(
         parts = (
             x.reshape(leaf.shape) for x, leaf in zip(np.split(flat, ends), leaves, strict=True)
         )
-        return to_weights(structure.unflatten(parts))
+        return to_weights(jax.tree.unflatten(structure, parts))
 
     def pack(weights: Weights) -> np.ndarray:
         return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(weights)], dtype=float)
@@ -154,6 +154,7 @@ def _parameters(
 
     def with_projection(x: Weights) -> tuple[Weights, Callable[[Weights], Weights]]:
         """The projection is scaled to give columns of mean variance 1, so the ball stays filled."""
+        assert x.projection is not None
         free = whiten(x.projection.T, transposed=True).T
         projected = sample @ np.float32(free)
         scale = float(np.sqrt(np.mean(projected**2))) or 1.0

@@ -20,7 +20,7 @@ def program(run: Run) -> Callable[[jax.Array], dict[str, jax.Array]]:
     """From the inputs to all that `--predict` gives. The weights are its constants."""
     variables, known = jax.tree.map(jnp.asarray, run.variables), known_images.read(run)
     calibrate = known_images.calibration(run, known)
-    directions = known and jnp.asarray(ood.directions(known.directions))
+    directions = jnp.asarray(ood.directions(known.directions)) if known else None
 
     def model(batch: jax.Array) -> dict[str, jax.Array]:
         logits, features, points = on_pixels(
@@ -29,7 +29,7 @@ def program(run: Run) -> Callable[[jax.Array], dict[str, jax.Array]]:
         results = {"embeddings": points}
         if logits is not None:
             results |= {"logits": logits, "probabilities": jax.nn.softmax(calibrate(logits))}
-        if known:
+        if directions is not None:
             if run.preprocessing.takes_features:
                 features = bound_method(run.network, "standardize", variables)(features)
             score = matmul(direction(features), directions).max(-1)
