@@ -59,4 +59,6 @@ nav:
       - reference/models.md
       - reference/data.md
       - reference/evaluation.md
+      - reference/configs.md
+      - reference/errors.md
   - changelog.md

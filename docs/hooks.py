@@ -66,9 +66,8 @@ def config_page():
     for statement in body[1:-1]:
         name = ast.unparse(statement.targets[-1]).removeprefix("config.")
         lines = range(above + 1, statement.end_lineno + 1)
-        meanings[name.replace("groups.", "train.groups.", name.startswith("groups."))] = " ".join(
-            comments[line] for line in lines if line in comments
-        )
+        comment = " ".join(comments[line] for line in lines if line in comments)
+        meanings[re.sub(r"^groups\.", "train.groups.", name)] = comment
         above = statement.end_lineno
     defaults = flatten(default_config())
     rows = ["# Every setting\n\nSet any of these with `--config.KEY=VALUE`.\n"]
@@ -76,7 +75,9 @@ def config_page():
     for key, meaning in meanings.items():
         inner = {k: v for k, v in defaults.items() if k.rpartition(".")[0] == key}
         if key.startswith("train.groups."):
-            rows += [f"| `{k}` | `{v!r}` | {meaning} |" for k, v in inner.items()]
+            for name, value in inner.items():
+                text = f"`train.{name.rpartition('.')[2]}` for one group; None: the wider one's"
+                rows.append(f"| `{name}` | `{value!r}` | {text}. The group is {meaning} |")
         elif key in defaults or key.endswith("_args"):
             if not meaning:
                 raise ValueError(f"the key {key} needs a comment in hyperjax/config.py")

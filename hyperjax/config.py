@@ -28,7 +28,7 @@ def default_config() -> ConfigDict:
     config.seed = 0  # everything random follows from it
     # The run's name in comparisons, which --config=FILE:VARIANT sets.
     config.variant = placeholder(str)
-    config.task = "classification"  # or "fewshot"
+    config.task = "classification"  # what is learned: "classification" or "fewshot"
     config.task_args = {}  # the task's own arguments
 
     data = config.data = ConfigDict()
@@ -40,7 +40,7 @@ def default_config() -> ConfigDict:
     data.validation_fraction = 0.0  # fraction of the training images held out for tuning
     data.image_size = placeholder(int)  # None: the images' own if all have one up to 256, or 64
     data.crop_fraction = 1.0  # of the shorter side, to keep; None: the pretrained model's
-    data.fit = "crop"  # or "pad" or "squash", which show the whole of a wide or tall image
+    data.fit = "crop"  # for a wide or tall image: "crop", or "pad" or "squash" to show all of it
     data.train_on_all = False  # a last fit for use, on the test images too; it has no test score
     data.workers = placeholder(int)  # processes that decode streamed data; None: from the cores
 
@@ -69,11 +69,12 @@ def default_config() -> ConfigDict:
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
     # Centre the features, give them a norm that suits r and c, and learn the logits' scale.
     model.standardize = True
-    model.feature_scale = 1.0  # a constant factor on features that are not standardised
-    model.head = "poincare"  # or linear, lorentz, busemann, prototypes
+    model.feature_scale = 1.0  # a constant factor on the features, which standardising undoes
+    model.head = "poincare"  # poincare, linear, lorentz, busemann or prototypes
     model.head_args = {}  # the head's own arguments
     model.curvature = 1.0  # c, for a curvature of -c
-    model.curvature_mode = "fixed"  # or "learned" from c on, or "estimated" from δ of the features
+    # Whether c is "fixed", "learned" from that value on, or "estimated" from δ of the features.
+    model.curvature_mode = "fixed"
     # r, for any head. None is the paper's unclipped baseline, whose hyperbolic embeddings still
     # stop at 0.999 of the ball's radius: r = 3.8 / √c.
     model.clip_radius = 1.0
@@ -89,7 +90,7 @@ def default_config() -> ConfigDict:
     # Pairs of a fraction of the run and a fraction of the image's side to train at until then:
     # ((0.5, 0.75),) trains the first half of the run on images of three quarters the size.
     train.growth = ()
-    # Or "adam"; both are Riemannian on the ball. "muon" is SGD, with Muon for the group `filters`.
+    # "sgd" or "adam", both Riemannian on the ball, or "muon": SGD, with Muon for `filters`.
     train.optimizer = "sgd"
     train.learning_rate = 0.1  # at the peak of the schedule
     train.weight_decay = 5e-4  # the gradient gains this times each parameter
@@ -102,11 +103,11 @@ def default_config() -> ConfigDict:
     train.muon_momentum = 0.6  # the decay of Muon's momentum
     train.momentum = 0.9  # the decay of SGD's momentum
     train.nesterov = True  # whether SGD's momentum is Nesterov's
-    train.schedule = "cosine"  # or "linear", "constant" or "step"
+    train.schedule = "cosine"  # how the rate falls: "cosine", "linear", "constant" or "step"
     train.warmup = 0.0  # fraction of the run over which the rate rises from 0
     train.decay_every = 0.3  # "step": fraction of the run between two decays
     train.decay_factor = 0.1  # "step": what each decay multiplies the rate by
-    train.loss = "cross_entropy"  # or a loss of your own
+    train.loss = "cross_entropy"  # "cross_entropy", or a loss of your own
     train.loss_args = {}  # the loss's own arguments
     train.class_weight = placeholder(str)  # "balanced": each class counts as much as any other
     train.label_smoothing = 0.0  # fraction of each target that is spread over all classes

@@ -124,11 +124,15 @@ def cache_programs(folder: str) -> None:
         jax.config.update("jax_compilation_cache_dir", folder)
 
 
+def _hosts_compile_together() -> bool:
+    """GPU hosts divide a program's autotuning among them, so each waits for all the others."""
+    return jax.process_count() > 1 and jax.default_backend() == "gpu"
+
+
 def _reason_not_to_cache(folder: str) -> str | None:
-    # GPU hosts divide the autotuning of a program among them, so a host that compiles it would wait
-    # for one that found it in the cache. A shared folder does not prevent that: only the leader
-    # writes to the cache, and JAX's cache keys can differ between hosts.
-    if jax.process_count() > 1 and jax.default_backend() == "gpu":
+    # A host that compiles a program would wait for one that found it in the cache. A shared folder
+    # does not prevent that: only the leader writes to it, and cache keys can differ between hosts.
+    if _hosts_compile_together():
         return "GPU hosts must compile together"
     try:
         if not hosts_without(epath.Path(folder)):
@@ -148,6 +152,8 @@ def per_device(function: Callable[..., T], donate: tuple[int, ...] = ()) -> Call
 
 def compile_ahead(program: Any, *arguments: PyTree) -> Callable:
     """Compile a `per_device` program for such arguments in a thread, which its calls await."""
+    if _hosts_compile_together():  # Threads would give each host another order of programs.
+        return program
     # What `compile` returns cannot take one host's arrays, so it only fills JAX's caches.
     thread = ThreadPoolExecutor(1, "compile")
     compiling = thread.submit(lambda: program.lower(*arguments).compile())

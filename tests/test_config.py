@@ -67,7 +67,12 @@ def test_settings_are_taken_in_each_form_that_flags_have():
         ("digits", {"train.steps": "0"}, "train.steps must be above 0"),
         ("digits", {"model.curvature": "-1"}, "model.curvature must be 0 or more"),
         ("digits", {"model.head": "klein"}, "model.head must be one of linear, poincare"),
-        ("digits", {"model.backbone": "resnet19"}, "depth is 18, 34 or 50, not 19"),
+        ("digits", {"model.backbone": "resnet19"}, "depth is 18, 20, 34 or 50, not 19"),
+        (
+            "digits",
+            {"model.backbone": "lorentz_resnet20", "model.backbone_args.c": "0"},
+            "backbone_args.c must be above 0",
+        ),
         ("digits", {"model.backbone": "wrn-12-1"}, "depth is 10, 16, 22, 28, ..., not 12"),
         ("digits", {"model.backbone": "alexnet"}, "must be one of lenet, .*package.module:Name"),
         ("digits", {"train.batch_size": "6"}, "does not divide over 4 devices"),

@@ -1,22 +1,24 @@
 """ResNets whose every layer is hyperbolic: on the Poincaré ball, or on the hyperboloid."""
 
 import dataclasses
+import math
+import numbers
 from typing import ClassVar
 
 from hyperjax import nn
+from hyperjax.errors import UserError
 from hyperjax.models.layers import Features, Maps, Training
 from hyperjax.models.resnet import Layers, ResNet
 from hyperjax.nn import Points
 
 
 @dataclasses.dataclass(frozen=True)
-class _OnBall(Layers):
-    c: float
-    convolution: ClassVar[type] = nn.PoincareConv
-    batch_norm: ClassVar[type] = nn.PoincareBatchNorm
+class _Hyperbolic(Layers):
+    """What both models share. The midpoints of `Points` are the same, and so is the pooling."""
 
-    def enter(self, images: Maps) -> Points:
-        return Points.from_tangent(images)
+    c: float
+    convolution: ClassVar[type]
+    batch_norm: ClassVar[type]
 
     def convolve(self, x: Points, channels: int, size: int, stride: int, name: str) -> Points:
         options = {"c": self.c, "use_bias": False, "dtype": self.dtype, "name": name}
@@ -29,19 +31,25 @@ class _OnBall(Layers):
         x = self.batch_norm(training is None, self.c, axis_name=axis_name, name=name)(x, mask=mask)
         return nn.poincare_avg_pool(x, self.c, 3, 2, 1) if pools else x
 
+    def average(self, x: Points) -> Features:
+        return nn.poincare_avg_pool(x, self.c).to_tangent(self.c)
+
+
+class _OnBall(_Hyperbolic):
+    convolution: ClassVar[type] = nn.PoincareConv
+    batch_norm: ClassVar[type] = nn.PoincareBatchNorm
+
+    def enter(self, images: Maps) -> Points:
+        return Points.from_tangent(images)
+
     def relu(self, x: Points) -> Points:
         return nn.poincare_activation(x, self.c)
 
     def add(self, update: Points, x: Points) -> Points:
         return nn.poincare_residual(update, x, self.c)
 
-    def average(self, x: Points) -> Features:
-        return nn.poincare_avg_pool(x, self.c).to_tangent(self.c)
 
-
-class _OnHyperboloid(_OnBall):
-    """The midpoints of `Points` are the same in both models, and so is the pooling."""
-
+class _OnHyperboloid(_Hyperbolic):
     convolution: ClassVar[type] = nn.LorentzConv
     batch_norm: ClassVar[type] = nn.LorentzBatchNorm
 
@@ -59,9 +67,13 @@ class PoincareResNet(ResNet):
     """The Poincaré ResNet of van Spengler et al. (2023). Its features are `logmap0` of a point."""
 
     depth: int = 20
-    c: float = (
-        0.02  # At the paper's 0.1, deep layers push points so far out that they learn slowly.
-    )
+    # At the paper's 0.1, deep layers push points so far out that they learn slowly.
+    c: float = 0.02
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.c, numbers.Real) and 0 <= self.c < math.inf):
+            raise UserError(f"model.backbone_args.c must be 0 or more, not {self.c!r}")
+        super().__post_init__()
 
     @property
     def layers(self) -> Layers:
@@ -72,6 +84,11 @@ class LorentzResNet(ResNet):
     """The Lorentz ResNet of Bdeir et al. (2024), with features as in `PoincareResNet`."""
 
     c: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.c, numbers.Real) and 0 < self.c < math.inf):
+            raise UserError(f"model.backbone_args.c must be above 0, not {self.c!r}")
+        super().__post_init__()
 
     @property
     def layers(self) -> Layers:

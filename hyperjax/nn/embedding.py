@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from hyperjax.manifolds import poincare
@@ -19,6 +20,7 @@ class PoincareEmbed(nn.Module):
         num_embeddings: The number of rows.
         features: Their dimension.
         c: The curvature is -c.
+        param_dtype: The type of the table.
         embedding_init: It draws tangents at the origin, which `expmap0` turns into the points.
 
     >>> layer, rows = PoincareEmbed(1000, 5), jnp.array([[3, 7]])
@@ -29,11 +31,13 @@ class PoincareEmbed(nn.Module):
     num_embeddings: int
     features: int
     c: float = 1.0
+    param_dtype: DTypeLike = jnp.float32
     embedding_init: nn.initializers.Initializer = nn.initializers.normal(1e-3)
 
     def setup(self) -> None:
         def draw(key: PRNGKeyArray) -> OnBall:
-            tangents = self.embedding_init(key, (self.num_embeddings, self.features), jnp.float32)
+            shape = self.num_embeddings, self.features
+            tangents = self.embedding_init(key, shape, self.param_dtype)
             return OnBall(poincare.expmap0(tangents, self.c), self.c)
 
         self.embedding = self.param("embedding", draw)

@@ -1,5 +1,6 @@
 """The layers of fully hyperbolic networks that have no parameters."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import jax
@@ -10,7 +11,7 @@ from hyperjax.convolution import Window
 from hyperjax.manifolds._shapes import Constant
 from hyperjax.manifolds.lorentz._coordinates import gamma
 from hyperjax.manifolds.lorentz.statistics import midpoint
-from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Points
+from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Points, farthest
 from hyperjax.primitives import dot, scaled
 
 Activation = Callable[[Array], Array]
@@ -41,7 +42,11 @@ def poincare_residual(update: ArrayOrPoints, x: ArrayOrPoints, c: Constant) -> A
 
     def add(update: Points, x: Points) -> Points:
         u, s = update.to_space(c), x.to_space(c)
-        return Points(s + scaled(c * dot(u, s) / (1 + gamma(u, c)) + gamma(s, c), u))
+        gamma_u, gamma_s, product = gamma(u, c), gamma(s, c), c * dot(u, s)
+        # Lorentz factors multiply, so a chain of sums would overflow without a limit.
+        excess = jnp.maximum((gamma_u * gamma_s + product) / math.cosh(farthest(s.dtype)), 1)
+        along_u = product / (1 + gamma_u) + gamma_s
+        return Points(scaled(1 / excess, s) + scaled(along_u / excess, u))
 
     return BALL.apply(add, c, update, x)
 

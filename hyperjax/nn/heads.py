@@ -63,7 +63,7 @@ class PoincareMLR(_Head):
         clip_radius: features are shortened to this norm, or left alone if it is None.
         riemannian_gradient: whether to rescale the features' gradient by the paper's Eq. 8.
         takes_points: whether an array is x itself, as a hyperbolic layer gives it. It is then
-            neither clipped nor rescaled. `Points` always are.
+            neither clipped nor rescaled. `Points` are always taken as x itself.
 
     >>> head, features = PoincareMLR(num_classes=10), jnp.ones((4, 64))
     >>> head.apply(head.init(jax.random.key(0), features), features).shape

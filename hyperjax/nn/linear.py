@@ -1,8 +1,9 @@
 """Dense layers and convolutions from points to points. No convolution extracts patches."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import flax.linen as nn
@@ -13,42 +14,67 @@ from jaxtyping import Array
 
 from hyperjax.convolution import Window
 from hyperjax.manifolds._elementary import asinh, cosh_sqrt, nonzero, sinh
-from hyperjax.manifolds._operation import check_curvature
 from hyperjax.manifolds._shapes import Constant
 from hyperjax.nn.curvature import LearnedCurvature, current
-from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, reach, root
+from hyperjax.nn.points import (
+    BALL,
+    HYPERBOLOID,
+    ArrayOrPoints,
+    Model,
+    Points,
+    nonzero_sqrt,
+    space_length,
+    widened,
+)
 from hyperjax.primitives import fusion_barrier, scaled, square
 
 
 class _Linear(nn.Module):
-    """What the four layers share. A dense layer is a convolution with no window."""
+    """A dense layer is a convolution with no window."""
 
     features: int
-    model: ClassVar[Model]
 
     def _window(self, x: Array) -> Window | None:
         return None
 
-    def _transform(self, x: Points, c: Constant) -> Points:
-        raise NotImplementedError
+
+class _Dense(_Linear):
+    """What the four layers share. These fields follow a convolution's own."""
+
+    c: float = 1.0
+    use_bias: bool = True
+    dtype: DTypeLike | None = None
+    param_dtype: DTypeLike = jnp.float32
+    precision: str | jax.lax.Precision | None = None
+    kernel_init: nn.initializers.Initializer = nn.linear.default_kernel_init
+    bias_init: nn.initializers.Initializer = nn.initializers.zeros
+    model: ClassVar[Model]
 
     @nn.compact
     def __call__(self, x: ArrayOrPoints, c: LearnedCurvature = None) -> ArrayOrPoints:
         """Pass `c` if it is learned."""
         c = current(self.c, c)
-        check_curvature(c)
-        return self.model.apply(functools.partial(self._transform, c=c), c, x)
+        with contextlib.ExitStack() as stack:
+            if self.precision is not None:
+                name = jax.lax.Precision(self.precision).name.lower()
+                stack.enter_context(jax.default_matmul_precision(name))
+            return self.model.apply(functools.partial(self._transform, c=c), c, x)
+
+    def _transform(self, x: Points, c: Constant) -> Points:
+        raise NotImplementedError
+
+    def _parameter(self, name: str, initializer: Callable, *shape: int) -> Array:
+        return widened(self.param(name, initializer, shape, self.param_dtype))
 
     def _parameters(self, x: Array) -> tuple[Window | None, Array, Array | None]:
         window = self._window(x)
         shape = *(window.size if window else ()), x.shape[-1], self.features
-        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
-        if not self.use_bias:
-            return window, kernel, None
-        return window, kernel, self.param("bias", self.bias_init, shape[-1:], jnp.float32)
+        kernel = self._parameter("kernel", self.kernel_init, *shape)
+        bias = self._parameter("bias", self.bias_init, self.features) if self.use_bias else None
+        return window, kernel, bias
 
 
-class PoincareDense(_Linear):
+class PoincareDense(_Dense):
     """The fully connected layer of Shimizu et al. (2021), on the Poincaré ball.
 
     Column zₖ of the kernel and entry bₖ of the bias give a hyperplane, 2bₖ from the origin along
@@ -59,13 +85,14 @@ class PoincareDense(_Linear):
         w = sinh(√c v) / √c
         y = w / (1 + √(1 + c|w|²))
 
-    The kernel is twice the paper's. Near the origin the layer is then `flax.linen.Dense`, so the
-    same initialisers and optimisers suit it.
+    The kernel is twice the paper's. Near the origin the layer is then `flax.linen.Dense` with the
+    bias -|zₖ| bₖ, so the same initialisers and optimisers suit it.
 
     Attributes:
         features: The dimension of the output.
         c: The curvature is -c.
-        use_bias: As in `flax.linen.Dense`, and so are `kernel_init` and `bias_init`.
+        use_bias: As in `flax.linen.Dense`, and so are `param_dtype`, `precision`, `kernel_init` and
+            `bias_init`.
         dtype: The type of the matrix product. The geometry is in float32 at least.
 
     >>> layer, x = PoincareDense(5), jnp.full((4, 3), 0.5)
@@ -73,18 +100,13 @@ class PoincareDense(_Linear):
     (4, 5)
     """
 
-    c: float = 1.0
-    use_bias: bool = True
-    dtype: DTypeLike | None = None
-    kernel_init: nn.initializers.Initializer = nn.linear.default_kernel_init
-    bias_init: nn.initializers.Initializer = nn.initializers.zeros
     model: ClassVar = BALL
 
     def _transform(self, x: Points, c: Constant) -> Points:
         return _hyperplanes(x, *self._parameters(x.vectors), c, self.dtype)
 
 
-class LorentzDense(_Linear):
+class LorentzDense(_Dense):
     """The fully connected layer of Bdeir et al. (2024), on the hyperboloid of a c above 0.
 
     The output's space coordinates are an affine function of all the input's, and its time follows:
@@ -99,17 +121,12 @@ class LorentzDense(_Linear):
     (1, 6)
     """
 
-    c: float = 1.0
-    use_bias: bool = True
-    dtype: DTypeLike | None = None
-    kernel_init: nn.initializers.Initializer = nn.linear.default_kernel_init
-    bias_init: nn.initializers.Initializer = nn.initializers.zeros
     model: ClassVar = HYPERBOLOID
 
     def _transform(self, x: Points, c: Constant) -> Points:
         if self.c == 0:
             raise ValueError("a Lorentz layer needs c above 0, since the time is infinite at 0")
-        of_time = self.param("time_kernel", nn.initializers.zeros, (self.features,), jnp.float32)
+        of_time = self._parameter("time_kernel", nn.initializers.zeros, self.features)
         return _affine(x, *self._parameters(x.vectors), of_time, c, self.dtype)
 
 
@@ -163,13 +180,13 @@ def _hyperplanes(
         v, d = fusion_barrier(x.to_tangent(c)), kernel.shape[-2]
         beta = _beta(kernel.size // kernel.shape[-1]) / _beta(d)
         squares = window.sums(square(v))
-        factor = reach(2 * beta * root(squares), c) / root(squares)
+        factor = space_length(2 * beta * nonzero_sqrt(squares), c) / nonzero_sqrt(squares)
     lengths = jnp.sqrt(nonzero(jnp.square(kernel).reshape(-1, kernel.shape[-1]).sum(0)))
     normals = kernel / lengths * (1 if bias is None else cosh_sqrt(4 * c * bias**2))
     u = scaled(factor, _product(v, window, normals, dtype))
     if bias is not None:
         u -= scaled(jnp.sqrt(1 + c * factor**2 * squares), sinh(2 * bias, c))
-    return Points(reach(lengths * asinh(u, c), c))
+    return Points(space_length(lengths * asinh(u, c), c))
 
 
 @functools.partial(jax.jit, static_argnames=("window", "dtype"))

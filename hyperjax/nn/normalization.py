@@ -6,22 +6,28 @@ from typing import ClassVar, NamedTuple
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool
 
 from hyperjax.manifolds._elementary import asinh
-from hyperjax.manifolds._operation import check_curvature
 from hyperjax.manifolds._shapes import Constant
 from hyperjax.manifolds.lorentz._coordinates import gamma
 from hyperjax.nn.curvature import LearnedCurvature, current
-from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Model, Points, reach, root
+from hyperjax.nn.points import (
+    BALL,
+    HYPERBOLOID,
+    ArrayOrPoints,
+    Model,
+    Points,
+    nonzero_sqrt,
+    space_length,
+)
 from hyperjax.primitives import dot, scaled, square
 
 
 class Statistics(NamedTuple):
     midpoint: Array  # its space coordinates
-    spread: (
-        Array  # the mean squared distance to it on the ball, and the mean one on the hyperboloid
-    )
+    spread: Array  # the mean distance to it, squared first on the ball
 
 
 class HyperbolicBatchNorm(nn.Module):
@@ -32,6 +38,9 @@ class HyperbolicBatchNorm(nn.Module):
     momentum: float = 0.9
     epsilon: float = 1e-6
     axis_name: str | None = None
+    use_bias: bool = True
+    use_scale: bool = True
+    param_dtype: DTypeLike = jnp.float32
     model: ClassVar[Model]
 
     @nn.compact
@@ -45,18 +54,21 @@ class HyperbolicBatchNorm(nn.Module):
     ) -> ArrayOrPoints:
         """Pass `c` if it is learned. `mask` is False for points that the statistics leave out.
 
-        Its axes are the first ones of `x`, so one entry for each example will do.
+        Its axes are the first ones of `x`, so one entry for each example will do. If it has them
+        all, a point counts where every coordinate does.
         """
         is_fixed = nn.merge_param(
             "use_running_average", self.use_running_average, use_running_average
         )
         curvature = current(self.c, c)
-        check_curvature(curvature)
 
         def normalise(x: Points) -> Points:
             d = x.vectors.shape[-1:]
-            scale = self.param("scale", nn.initializers.ones, (), jnp.float32)
-            bias = self.param("bias", nn.initializers.zeros, d, jnp.float32)
+            scale, bias = jnp.ones((), jnp.float32), jnp.zeros(d, jnp.float32)
+            if self.use_scale:
+                scale = self.param("scale", nn.initializers.ones, (), self.param_dtype)
+            if self.use_bias:
+                bias = self.param("bias", nn.initializers.zeros, d, self.param_dtype)
             running = [
                 self.variable("batch_stats", "midpoint", jnp.zeros, d, jnp.float32),
                 self.variable("batch_stats", "spread", jnp.ones, (), jnp.float32),
@@ -65,9 +77,10 @@ class HyperbolicBatchNorm(nn.Module):
             given = known if is_fixed or self.is_initializing() else None
             options = self.epsilon, self.model is BALL, self.axis_name
             y, found = _normalise(x, given, scale, bias, mask, curvature, *options)
-            for variable, value in zip(running, found, strict=True) if given is None else ():
-                change = (1 - self.momentum) * (value - variable.value)
-                variable.value += change.astype(variable.value.dtype)
+            if given is None:
+                for variable, value in zip(running, found, strict=True):
+                    change = (1 - self.momentum) * (value - variable.value)
+                    variable.value += change.astype(variable.value.dtype)
             return y
 
         return self.model.apply(normalise, curvature, x)
@@ -85,8 +98,10 @@ class PoincareBatchNorm(HyperbolicBatchNorm):
 
     Attributes:
         c: The curvature is -c.
-        use_running_average: As in `flax.linen.BatchNorm`, and so are `momentum`, `epsilon` and
-            `axis_name`. Training updates the collection `batch_stats`.
+        use_running_average: As in `flax.linen.BatchNorm`, and so are `axis_name`, `use_bias`,
+            `use_scale` and `param_dtype`. Training updates the collection `batch_stats`.
+        momentum: The decay of the running statistics. It is 0.9 by default, where Flax has 0.99.
+        epsilon: It keeps the division by the spread finite.
 
     >>> layer, x = PoincareBatchNorm(use_running_average=False), jnp.array([[0.5], [0.7]])
     >>> y, updated = layer.apply(layer.init(jax.random.key(0), x), x, mutable="batch_stats")
@@ -129,6 +144,8 @@ def _normalise(
     So the maps and the transport act on three coefficients for each point, and not on vectors.
     """
     s = x.to_space(c)
+    if mask is not None and mask.ndim == s.ndim:
+        mask = mask.all(-1)
     gamma_x, mean = gamma(s, c), functools.partial(_mean, mask=mask, axis_name=axis_name)
 
     def like_points(vector: Array) -> Array:  # jax2onnx mistakes a vector's axis for the batch.
@@ -149,7 +166,7 @@ def _normalise(
     # The translation that takes m to the origin takes x to d + along_m m.
     along_m = c * (dm / (1 + gamma_m) - (dd + 2 * dm) / (gamma_x + gamma_m))
     centred = dd + along_m * (2 * dm + along_m * mm)
-    length = root(jnp.where(centred < 0, 0, centred))
+    length = nonzero_sqrt(jnp.where(centred < 0, 0, centred))
     distance = asinh(length, c)
     if given is None:
         given = Statistics(midpoint, mean(distance**2 if on_ball else distance)[0])
@@ -163,7 +180,7 @@ def _normalise(
     else:
         gain = scale / (given.spread + epsilon)
         along_b = c * (db + along_m * mb) / (1 + gamma_b)
-    new_length = reach(gain * distance, c)
+    new_length = space_length(gain * distance, c)
     k = new_length / length
     along_b = k * along_b + jnp.sqrt(1 + c * new_length**2)
     return Points(scaled(k, d) + scaled(k * along_m, m) + scaled(along_b, b)), given

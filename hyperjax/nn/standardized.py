@@ -12,6 +12,7 @@ from hyperjax.manifolds._elementary import nonzero, safe_sqrt
 from hyperjax.nn.curvature import LearnedCurvature
 from hyperjax.nn.heads import PoincareMLR
 from hyperjax.nn.layers import clipped
+from hyperjax.nn.points import Points, widened
 
 _FILL = 0.6  # the features' norm, as a fraction of the radius that clipped points can reach
 _FIRST_GAIN = 4.0
@@ -83,7 +84,9 @@ class Standardize(nn.Module):
         mask: Bool[Array, "*batch"] | None = None,
     ) -> Float[Array, "*batch d"]:
         """The statistics are over the devices of `axis_name`, and over the rows in `mask`."""
-        x = features.astype(jnp.promote_types(features.dtype, jnp.float32))
+        if isinstance(features, Points):
+            raise TypeError("only features can be standardised: pass `points.to_tangent(c)`")
+        x = widened(features)
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, x.shape[-1:], x.dtype)
         # The scale is 0 until the first batch, whose statistics then replace the averages outright.
         running_scale = self.variable("batch_stats", "scale", jnp.zeros, x.shape[-1:], x.dtype)

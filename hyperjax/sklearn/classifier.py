@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from scipy import special
 from sklearn import base
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_scalar, compute_class_weight
+from sklearn.utils import check_scalar, column_or_1d, compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -39,9 +39,9 @@ class HyperbolicClassifier(
         curvature: c, for a curvature of -c. At 0 with no clipping, this is logistic regression.
         clip_radius: Rows are shortened to this norm, after they are scaled to under half of it. It
             may be None.
-        C: The inverse strength of the L2 penalty, as in `LogisticRegression`.
+        C: The inverse strength of the L2 penalty: the C, or 1 / alpha, of `LogisticRegression`.
         class_weight: "balanced", or a dictionary from labels to weights.
-        tol: The fit ends when the preconditioned gradient is certainly shorter than this.
+        tol: How small a gradient ends the fit. Lower it for more exact weights, at more steps.
         max_iter: The most steps of L-BFGS. A fit that needs more gives a `ConvergenceWarning`.
 
     Attributes:
@@ -78,7 +78,7 @@ class HyperbolicClassifier(
         self.C, self.class_weight, self.tol, self.max_iter = C, class_weight, tol, max_iter
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Fit to rows of numbers in any units, and labels of any type."""
+        """Fit to rows of numbers in any units, with strings, integers or booleans as labels."""
         x, y = validate_data(self, X, y, dtype=self._FLOATS)
         check_classification_targets(y)
         self._check_parameters(x.shape[1])
@@ -108,7 +108,8 @@ class HyperbolicClassifier(
             tol=self.tol,
             max_iter=self.max_iter,
         )
-        self.components_, self.n_iter_ = None if projection is None else projection.T, result.nit
+        self.components_ = None if projection is None else projection.T
+        self.n_iter_ = result.nit
         if result.status == 1:
             message = (
                 f"The fit has not converged in {result.nit} steps: raise max_iter, or lower C."
@@ -159,13 +160,16 @@ class HyperbolicClassifier(
         ax = plot.regions(classify, model.c, ax=ax).axes
         plot.disk(model.c, ax=ax)
         if X is not None:
-            labels = self.predict(X) if y is None else np.asarray(y)
+            labels = self.predict(X) if y is None else column_or_1d(y)
             if len(unknown := labels[~np.isin(labels, self.classes_)]):
                 raise ValueError(f"y has the label {unknown[0]}, which the fit did not see")
             indices = np.searchsorted(self.classes_, labels)
             plot.points(self._map(_on_ball, X), indices, names=names, ax=ax, s=12)
             if len(names) <= 20:
                 ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+                figure = ax.figure.figure  # A subfigure has no layout of its own.
+                if figure.axes == [ax] and figure.get_layout_engine() is None:
+                    figure.set_layout_engine("compressed")  # which makes room for the names
         return ax
 
     @property
@@ -193,6 +197,9 @@ class HyperbolicClassifier(
             check_scalar(self.n_components, name, numbers.Integral, min_val=1, max_val=width)
         if nans := [name for name, value in self.get_params().items() if value != value]:
             raise ValueError(f"{nans[0]} must be a number, not NaN")
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -79,7 +79,7 @@ def run_steps(
         wants_snapshot: Asked after each dispatch whether to yield there too. Hosts may differ.
         advice: It ends the message if training diverges.
     """
-    first_state, step, signal = state, int(state.step), 0
+    first_state, step, signal, has_diverged = state, int(state.step), 0, False
     probed_steps = probe.steps if probe else ()
     state, resident, compute = parallel.replicate((state, resident, probe and probe.compute))
     on_devices = functools.lru_cache(4)(lambda number: parallel.replicate(np.int32(number)))
@@ -87,9 +87,11 @@ def run_steps(
         first: parallel.per_device(make_dispatch(function), donate=(0,))
         for first, function in stages.items()
     }
+    run_probe = parallel.call_per_device
     in_flight: collections.deque[tuple[range, _Results]] = collections.deque()
 
-    def read_oldest() -> Generator[Snapshot, None, int]:
+    def read_oldest() -> Iterator[Snapshot]:
+        nonlocal signal, has_diverged
         steps, results = in_flight.popleft()
         metrics, shared_signal, probed, copy = parallel.fetch(results)
         for offset, number in enumerate(steps):
@@ -98,13 +100,26 @@ def run_steps(
             on_metrics(number, {name: float(values[offset]) for name, values in metrics.items()})
         if probe and probed is not None:
             probe.on_result(steps[-1], probed)
-        if copy is not None:
-            if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
-                raise Diverged(f"the weights are not finite after step {steps[-1]}", advice)
+        signal = signal or int(shared_signal)
+        if copy is None:
+            return
+        if all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(copy)):
             yield Snapshot(steps[-1], copy, 0 if in_flight else signal)
-        return int(shared_signal)
+        elif steps[-1] in snapshots or not in_flight:
+            raise Diverged(f"the weights are not finite after step {steps[-1]}", advice)
+        else:  # Only this host asked for the copy. A signal has them all stop, and look.
+            has_diverged = True
 
-    run_probe = parallel.call_per_device
+    def compile_later_programs(arguments: tuple) -> None:
+        """They compile beside the first program, so that none holds up a step."""
+        nonlocal run_probe
+        spare = parallel.replicate(first_state)  # `state` is about to be donated.
+        for first in stages:
+            if step < first < last_step:
+                programs[first] = parallel.compile_ahead(programs[first], spare, *arguments)
+        if probe:
+            run_probe = parallel.compile_ahead(run_probe, compute, spare)
+
     if probe and step == 0 and 0 in probed_steps:
         probe.on_result(0, parallel.fetch(parallel.send(run_probe(compute, state))))
     while step < last_step and not signal:
@@ -112,20 +127,15 @@ def run_steps(
         ends = (n for n in ahead if n in stages or n in snapshots or n in probed_steps)
         end = next(ends, ahead.stop)
         rows = _stacked(itertools.islice(inputs, end - step), steps_per_dispatch)
-        arguments = resident, parallel.put(rows), on_devices(end), on_devices(received_signal())
-        if not in_flight:  # Later programs compile beside the first, so that none holds up a step.
-            for first in (first for first in stages if step < first < last_step):
-                spare = parallel.replicate(first_state)  # `state` is about to be donated.
-                programs[first] = parallel.compile_ahead(programs[first], spare, *arguments)
-            if probe:
-                run_probe = parallel.compile_ahead(
-                    run_probe, compute, parallel.replicate(first_state)
-                )
+        own_signal = received_signal() or int(has_diverged)
+        arguments = resident, parallel.put(rows), on_devices(end), on_devices(own_signal)
+        if not in_flight:  # This is the first dispatch.
+            compile_later_programs(arguments)
         stage = max(first for first in stages if first <= step)
         state, metrics, shared_signal = programs[stage](state, *arguments)
         probed = run_probe(compute, state) if end in probed_steps else None
         if len(in_flight) == _LAG:
-            signal = yield from read_oldest()
+            yield from read_oldest()
         is_asked = all(results.state is None for _, results in in_flight) and wants_snapshot()
         is_kept = is_asked or signal or end == last_step or end in snapshots
         results = _Results(metrics, shared_signal, probed, state if is_kept else None)

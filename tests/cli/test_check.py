@@ -86,7 +86,7 @@ def test_batches_that_were_read_ahead_do_not_count_towards_the_speed(monkeypatch
 
 @pytest.mark.parametrize("names", [[], ["geometri"]])
 def test_a_check_that_does_not_exist_is_refused(names):
-    with pytest.raises(UserError, match="takes some of geometry,"):
+    with pytest.raises(UserError, match="takes some of devices,geometry,"):
         selfcheck.check(default_config(), "unused", names)
 
 

@@ -41,8 +41,9 @@ def test_it_passes_the_checks_of_scikit_learn(n_components):
 
 @pytest.mark.parametrize("labels", [Y, Y == 1], ids=["three classes", "two"])
 def test_flat_and_unclipped_it_is_logistic_regression(labels):
-    options = {"C": 0.1, "class_weight": "balanced", "tol": 1e-8}
-    ours = HyperbolicClassifier(curvature=0, clip_radius=None, **options).fit(X, labels)
+    options = {"class_weight": "balanced", "tol": 1e-8}
+    ours = HyperbolicClassifier(curvature=0, clip_radius=None, C=0.1, **options).fit(X, labels)
+    options |= {"alpha": 10} if "alpha" in LogisticRegression().get_params() else {"C": 0.1}
     theirs = make_pipeline(StandardScaler(), LogisticRegression(**options)).fit(X, labels)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-3)
     assert_allclose(ours.coef_, theirs[-1].coef_, atol=2e-3)
@@ -62,7 +63,8 @@ def test_a_projection_is_fitted_to_a_minimum(disk):
         moved = pickle.loads(pickle.dumps(disk))
         moved.components_ = disk.components_ + change
         rows = (X[::2] - disk.mean_) / disk.scale_
-        moved.components_ /= np.sqrt(np.mean((rows @ moved.components_.T) ** 2))
+        squares = (rows @ moved.components_.T) ** 2
+        moved.components_ /= np.sqrt(np.mean([squares[Y[::2] == k].mean() for k in range(3)]))
         penalty = np.sum((moved.coef_ @ moved.components_) ** 2) / (2 * len(rows))
         return log_loss(Y[::2], moved.predict_proba(X[::2])) + penalty
 
@@ -82,7 +84,7 @@ def test_a_grid_search_on_a_data_frame_with_any_units_and_labels(capsys):
 
 
 def test_a_constant_column_and_a_huge_value_do_no_harm():
-    x = np.column_stack([X[:, 1:], np.full(len(X), 0.1)])
+    x = np.column_stack([X[:, 1:], np.where(Y, 0.3, 0.1 + 0.2)])
     fitted, strange = HyperbolicClassifier().fit(x, Y), x.copy()
     strange[:, -1] = 1e9
     assert_allclose(fitted.predict_proba(strange), fitted.predict_proba(x))
@@ -100,6 +102,18 @@ def test_a_rare_class_keeps_its_prior_under_any_penalty_and_can_be_weighted():
         for weight in (None, "balanced")
     )
     assert plain < 0.7 < weighted
+
+
+def test_a_very_rare_class_converges_and_is_not_clipped_by_a_projection():
+    random = np.random.default_rng(3)
+    y = random.random(100_000) < 0.002
+    x = random.standard_normal((len(y), 13)) + 2.5 * np.outer(y, np.arange(13) < 3)
+
+    def loss(model):
+        return log_loss(y[1::2], model.fit(x[::2], y[::2]).predict_proba(x[1::2]))
+
+    assert_allclose(loss(HyperbolicClassifier()), loss(HyperbolicClassifier(tol=1e-6)), 0.02)
+    assert loss(HyperbolicClassifier(2)) < 1.1 * loss(LogisticRegression())
 
 
 def test_more_rows_need_no_new_program_and_little_memory():
@@ -123,6 +137,13 @@ def test_the_plot_shades_each_point_by_its_prediction(disk):
     assert [text.get_text() for text in ax.get_legend().get_texts()] == ["0", "1", "2"]
     with pytest.raises(ValueError, match="n_components=2"):
         HyperbolicClassifier().fit(X, Y).plot(ax=ax)
+
+
+def test_long_names_fit_into_the_figure():
+    names = np.array(["Iris setosa, from Gaspé", "versicolor", "virginica"])[Y]
+    ax = HyperbolicClassifier(2).fit(X, names).plot(X, pd.DataFrame(names), ax=Figure().subplots())
+    ax.figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().x1 <= ax.figure.bbox.x1
 
 
 def test_it_is_the_same_when_jax_uses_float64(disk):

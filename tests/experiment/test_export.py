@@ -54,6 +54,10 @@ def test_the_documented_code_gives_what_predict_does(exported, monkeypatch, tmp_
     Image.fromarray(smooth(4)).save(tmp_path / "transparent.png")
     Image.fromarray(smooth(3)).quantize(8).save(tmp_path / "palette.png", transparency=0)
     Image.fromarray(smooth(1, 4095, np.uint16)).save(tmp_path / "deep.png")
+    hole = smooth(1, 4095, np.uint16)
+    hole[5:9, 8:14] = 0
+    Image.fromarray(hole).save(tmp_path / "deep and transparent.png", transparency=0)
+    Image.fromarray(RANDOM.integers(0, 256, (200, 300, 3), np.uint8)).save(tmp_path / "large.jpg")
     Image.fromarray(smooth(1)).save(tmp_path / "grey.png")
     files = [exported / "photo.jpg", *sorted(tmp_path.iterdir())]
     expected, names = predict(exported / "run", list(map(str, files)), tmp_path), {}

@@ -84,7 +84,7 @@ def untrained(tiny_data, backbone, head, side=32, **more):
 )
 def test_every_backbone_and_head_in_plain_mode(backbone, head, more, tiny_data, tmp_path):
     run = untrained(tiny_data, backbone, head, **more)
-    (tmp_path / "model.onnx").write_bytes(to_onnx.convert(run))
+    (tmp_path / "model.onnx").write_bytes(to_onnx.convert_here(run))
     inputs = images(3, run.preprocessing.shape[0])
     found, expected = under_onnx_runtime(tmp_path, inputs), jax.jit(run.forward)(inputs / 255)
     assert np.ptp(expected.logits, axis=0).max() > 1e-3
@@ -100,10 +100,10 @@ def test_a_wrong_conversion_is_refused_in_plain_mode(tiny_data, monkeypatch):
 
     monkeypatch.setattr(jax2onnx, "to_onnx", halving)
     with pytest.raises(ValueError, match="other embeddings than JAX"):
-        to_onnx.convert(untrained(tiny_data, "flatten", "linear"))
+        to_onnx.convert_here(untrained(tiny_data, "flatten", "linear"))
 
 
 def test_a_failure_of_the_child_is_one_clear_error(tiny_data, tmp_path):
     run = dataclasses.replace(untrained(tiny_data, "flatten", "linear"), workdir=tmp_path)
     with pytest.raises(UserError, match=r"model\.onnx is not: .*config\.json"):
-        to_onnx.converted(run)
+        to_onnx.convert_in_child(run)

@@ -223,6 +223,37 @@ def test_the_layers_without_parameters():
         chex.assert_tree_all_finite(ours(rim, opposite, 1e7 * opposite))
 
 
+def test_a_chain_of_sums_at_the_rim_stays_there():
+    def chain(x):
+        y = u = nn.Points.from_ball(x, 1.0)
+        for _ in range(6):
+            y = nn.poincare_residual(u, y, 1.0)
+        return y.to_ball(1.0)[0]
+
+    value, slope = jax.jit(jax.value_and_grad(chain))(np.float32([1 - 1e-6, 0]))
+    assert 1 - 1e-6 < value < 1 and np.isfinite(slope).all()
+
+
+def test_the_arguments_of_flax():
+    x = np.float32(ON_BALL)
+    layer = nn.PoincareConv(4, 3, c=C, param_dtype=jnp.bfloat16)
+    variables = jax.eval_shape(layer.init, KEY, x)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(variables)} == {"bfloat16"}
+    for precision in "highest", jax.lax.Precision.DEFAULT:
+        program = jax.jit(layer.clone(precision=precision).apply).lower(variables, x).as_text()
+        assert ("precision HIGHEST" in program) == (precision == "highest")
+
+    def normalised(mask=None, **options):
+        layer = nn.PoincareBatchNorm(False, C, **options)
+        variables = layer.init(KEY, x)
+        assert ("params" in variables) != bool(options)
+        return layer.apply(variables, x, mask=mask, mutable="batch_stats")[0]
+
+    everywhere = np.ones(x.shape, bool)
+    bare = jax.jit(lambda: normalised(everywhere, use_bias=False, use_scale=False))()
+    assert_allclose(bare, jax.jit(normalised)(), atol=1e-6)
+
+
 def test_points_pass_between_layers_as_arrays_do():
     class Network(flax.linen.Module):
         @flax.linen.compact

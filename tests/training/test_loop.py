@@ -55,9 +55,8 @@ def test_each_input_is_used_once_however_steps_are_dispatched(steps_per_dispatch
 
 @pytest.mark.parametrize("steps_per_dispatch", [1, 3])
 def test_a_stage_starts_at_its_step_even_within_a_dispatch(steps_per_dispatch):
-    (snapshot,) = descend(range(99), snapshots=[8], steps_per_dispatch=steps_per_dispatch, later=4)[
-        0
-    ]
+    options = {"snapshots": [8], "steps_per_dispatch": steps_per_dispatch, "later": 4}
+    (snapshot,), _ = descend(range(99), **options)
     targets = [0, 1, 2, 3, 8, 10, 12, 14]
     *_, expected = itertools.accumulate(targets, lambda w, t: (w + t) / 2, initial=0)
     assert snapshot.state.weights["params"] == expected
@@ -69,6 +68,21 @@ def test_a_non_finite_loss_names_its_step_before_the_next_snapshot():
     with pytest.raises(Diverged, match="loss is nan at step 5"):
         next(snapshots)
     assert list(logged) == [1, 2, 3, 4]
+
+
+def test_weights_that_one_host_finds_not_finite_stop_every_host_by_a_signal():
+    def step(state, resident, row):
+        statistic = jnp.where(state.step < 4, 0.0, jnp.inf)
+        variables = {"params": statistic}
+        return state._replace(step=state.step + 1, variables=variables), {"loss": jnp.zeros(())}
+
+    first = State.first(jax.random.key(0), {"params": jnp.zeros(())}, optax.identity(), False)
+    options = {"last_step": 99, "steps_per_dispatch": 1, "wants_snapshot": lambda: True}
+    saved = []
+    with pytest.raises(Diverged, match=r"not finite after step 1?\d\."):
+        for snapshot in run_steps({0: step}, first, (), itertools.repeat(np.zeros(4)), **options):
+            saved.append(snapshot.step)
+    assert saved and max(saved) <= 4
 
 
 def test_a_signal_stops_the_loop_with_every_step_logged():

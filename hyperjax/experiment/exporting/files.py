@@ -44,7 +44,7 @@ def export(
         files.write_bytes(paths[1], safetensors.numpy.save(weights))
         files.write_json(paths[2], description)
         if to_onnx.is_available():
-            files.write_bytes(onnx, to_onnx.converted(run))
+            files.write_bytes(onnx, to_onnx.convert_in_child(run))
 
     parallel.on_leader(write)
     return [*paths, onnx] if to_onnx.is_available() else paths

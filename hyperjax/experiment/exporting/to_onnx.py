@@ -26,7 +26,7 @@ def is_available() -> bool:
     return importlib.util.find_spec("jax2onnx") is not None
 
 
-def converted(run: Run) -> bytes:
+def convert_in_child(run: Run) -> bytes:
     # The child finds hyperjax, and any code of the user's, wherever this process did.
     path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
     settings = {"HYPERJAX_PLAIN": "1", "JAX_PLATFORMS": "cpu", "PYTHONPATH": path}
@@ -46,7 +46,7 @@ def converted(run: Run) -> bytes:
         return file.read_bytes()
 
 
-def convert(run: Run) -> bytes:
+def convert_here(run: Run) -> bytes:
     """In this process, which must be in plain mode."""
     import jax2onnx
     import onnxruntime
@@ -80,6 +80,6 @@ def main(workdir: str, checksum: str, file: str) -> None:
     if run.checksum != checksum:
         sys.exit("the run has saved new weights meanwhile. Export it once it has finished.")
     try:
-        Path(file).write_bytes(convert(run))
+        Path(file).write_bytes(convert_here(run))
     except Exception as error:  # The converter raises many kinds, some over many lines.
         sys.exit(f"{type(error).__name__}: {' '.join(str(error).split())[:500]}")
