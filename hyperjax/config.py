@@ -69,7 +69,7 @@ def default_config() -> ConfigDict:
     model.feature_dim = placeholder(int)  # the ball's dimension; None: the backbone's own
     # Centre the features, give them a norm that suits r and c, and learn the logits' scale.
     model.standardize = True
-    model.feature_scale = 1.0  # a constant factor on the features, which standardising undoes
+    model.feature_scale = 1.0  # a constant factor on the features, if they are not standardised
     model.head = "poincare"  # poincare, linear, lorentz, busemann or prototypes
     model.head_args = {}  # the head's own arguments
     model.curvature = 1.0  # c, for a curvature of -c

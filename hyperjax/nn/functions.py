@@ -12,7 +12,7 @@ from hyperjax.manifolds._shapes import Constant
 from hyperjax.manifolds.lorentz._coordinates import gamma
 from hyperjax.manifolds.lorentz.statistics import midpoint
 from hyperjax.nn.points import BALL, HYPERBOLOID, ArrayOrPoints, Points, farthest
-from hyperjax.primitives import dot, scaled
+from hyperjax.primitives import dot, fusion_barrier, scaled
 
 Activation = Callable[[Array], Array]
 Sides = int | Sequence[int]
@@ -46,7 +46,8 @@ def poincare_residual(update: ArrayOrPoints, x: ArrayOrPoints, c: Constant) -> A
         # Lorentz factors multiply, so a chain of sums would overflow without a limit.
         excess = jnp.maximum((gamma_u * gamma_s + product) / math.cosh(farthest(s.dtype)), 1)
         along_u = product / (1 + gamma_u) + gamma_s
-        return Points(scaled(1 / excess, s) + scaled(along_u / excess, u))
+        # Without the barrier, a CPU computes the gradient of a chain of sums again for each one.
+        return Points(fusion_barrier(scaled(1 / excess, s) + scaled(along_u / excess, u)))
 
     return BALL.apply(add, c, update, x)
 
