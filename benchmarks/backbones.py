@@ -59,7 +59,8 @@ SIZES = {
     )
     for backbone, sizes, model in [
         ("resnet18", (32, 64, 128, 256), {}),
-        ("resnet20", (32, 96), {"stem": "small", "width": "8"}),
+        ("resnet20", (32,), {"stem": "small", "width": "8"}),
+        ("resnet20", (96,), {"stem": "small", "width": "16"}),  # PyTorch crashes at width 8.
         ("conv4", (32, 84, 256), {}),
         ("wrn-10-2", (64, 192), {}),
     ]

@@ -11,6 +11,7 @@ import math
 import jax
 import jax.export
 import jax.numpy as jnp
+import numpy as np
 
 from hyperjax.convolution import patches, winograd
 from hyperjax.convolution.shapes import Kernel, Maps, Padding, output_sides
@@ -48,6 +49,9 @@ def _is_small(x: Maps, kernel: Kernel) -> bool:
 
 
 def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
+    is_narrow = 2 * max(kernel.shape[2:]) <= _VECTOR
+    if is_narrow and (len(kernel), stride, padding[1], x.shape[2] % 2) == (3, 1, (1, 1), 0):
+        return _on_pairs(x, kernel, padding)
     if stride == 1 and winograd.suits(x, kernel, padding):
         ours = functools.partial(winograd.convolve, padding=padding)
         if math.prod(x.shape[1:3]) <= _LARGEST_IMAGE:
@@ -60,6 +64,19 @@ def _on_cpu(x: Maps, kernel: Kernel, stride: int, padding: Padding) -> Maps:
     mixed = jax.custom_jvp(lambda x, kernel: _in_vectors(x, kernel, padding, stride))
     mixed.defjvp(lambda inputs, tangents: (mixed(*inputs), jax.jvp(ours, inputs, tangents)[1]))
     return mixed(x, kernel)
+
+
+def _on_pairs(x: Maps, kernel: Kernel, padding: Padding) -> Maps:
+    """Take two neighbouring pixels as one with twice the channels, which fill a SIMD vector better.
+
+    That doubles the products, and still halves the time.
+    """
+    pair, source, target = np.indices((3, 2, 2))
+    picks = jax.nn.one_hot(2 * (pair - 1) + source - target + 1, 3, dtype=kernel.dtype)
+    paired = jnp.einsum("pstw,hwio->hpsito", picks, kernel, precision="highest")
+    paired = paired.reshape(3, 3, 2 * kernel.shape[2], -1)
+    y = _on_cpu(x.reshape(*x.shape[:2], x.shape[2] // 2, -1), paired, 1, padding)
+    return y.reshape(*y.shape[:2], x.shape[2], -1)
 
 
 def _in_vectors(x: Maps, kernel: Kernel, padding: Padding, stride: int) -> Maps:

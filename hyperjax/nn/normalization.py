@@ -22,7 +22,7 @@ from hyperjax.nn.points import (
     nonzero_sqrt,
     space_length,
 )
-from hyperjax.primitives import dot, scaled, square
+from hyperjax.primitives import dot, repeat, scaled, square
 
 
 class Statistics(NamedTuple):
@@ -159,7 +159,7 @@ def _normalise(
     b = Points.from_tangent(like_points(bias) / (2 * len(bias) ** 0.5)).to_space(c)
     gamma_m, gamma_b, mm, mb = gamma(m, c), gamma(b, c), square(m), dot(m, b)
     # Broadcast once, so that each has one sum over all points in the gradient, and not three.
-    midpoint, (m, b) = m, (jnp.broadcast_to(each, s.shape) for each in (m, b))
+    midpoint, (m, b) = m, (_for_each_point(each, s.shape) for each in (m, b))
     d = s - m
     dd, dm, db = square(d), dot(d, m), dot(d, b)
 
@@ -184,6 +184,13 @@ def _normalise(
     k = new_length / length
     along_b = k * along_b + jnp.sqrt(1 + c * new_length**2)
     return Points(scaled(k, d) + scaled(k * along_m, m) + scaled(along_b, b)), given
+
+
+def _for_each_point(vector: Array, shape: tuple[int, ...]) -> Array:
+    """With `repeat`, a CPU sums the terms of the gradient as it computes them."""
+    if len(shape) == 1:
+        return vector
+    return repeat(jnp.broadcast_to(vector, (*shape[:-2], 1, shape[-1])), shape[-2], -2)
 
 
 def _mean(values: Array, mask: Array | None, axis_name: str | None) -> Array:
