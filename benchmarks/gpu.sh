@@ -4,10 +4,11 @@
 #   benchmarks/gpu.sh CIFAR100_FOLDER OUTPUT [PART ...]
 #
 # CIFAR100_FOLDER holds train.npz and test.npz, so no part needs a network, TFDS or Grain. Each part
-# is meant to take under five minutes on an H100, and writes OUTPUT/PART.md. One that fails does not
-# stop the rest, and running the script again skips those that succeeded.
+# writes OUTPUT/PART.md. One that fails does not stop the rest, and running the script again skips
+# those that succeeded.
 #
-# The few-shot parts are sixteen long runs, on the folders in CUB and MINI_IMAGENET.
+# The few-shot parts are eight long runs each, on the folders in CUB and MINI_IMAGENET. Every other
+# part is meant to take under five minutes on an H100.
 # OUTLIERS names outliers as for eval.py --ood; without it they are noise. FLAGS is added to every
 # training command, for a trial at a small size. A trial needs no GPU, and writes to OUTPUT/trial.
 set -u
