@@ -91,7 +91,7 @@ def _main_score(results: dict[str, Any], unit: str) -> str:
             f", with a 95% interval of {results[f'{key}_low']:.1%} to {results[f'{key}_high']:.1%}"
         )
     if overlap := results.get("test_overlap"):
-        text += f" ({overlap:,} test images are also training images)"
+        text += f" (the training images include {overlap:,} of the test images)"
     # The two accuracies differ by half a point only if the classes are uneven.
     if abs((balanced := results.get(f"{split}_balanced_accuracy", value)) - value) >= 0.005:
         text += f". Balanced accuracy, the mean over the uneven classes, is {balanced:.2%}"
